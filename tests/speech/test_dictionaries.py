@@ -112,3 +112,91 @@ def test_a_word_without_phones_takes_no_time(read, tmp_path, rng):
     bigram = {("!ENTER", "A"): 0.0, ("A", "B"): 0.0, ("B", "!EXIT"): 0.0}
     assert speech.WordLoop(models, words, bigram=bigram).recognize(X).words == plain.words
     assert np.isfinite(speech.WordLoop(models, words).recognize(X).log_probability)
+
+
+TABLES = [
+    "the\tð ə\nNew York\tn u\nat\tæ t\n",
+    "the\t0.99\tð ə\nNew York\t0.5\tn u\nat\t1.0\tæ t\n",
+    "the\t0.99\t0.1\t1.2\t0.9\tð ə\nNew York\t0.5\t0.2\t1.0\t1.0\tn u\nat\t1.0\t0.2\t1\t1\tæ t\n",
+]
+
+
+@pytest.mark.parametrize("format", [None, "plain"])
+@pytest.mark.parametrize(
+    ("top", "table"),
+    [
+        ("word\tpronunciation\n", TABLES[0]),
+        ("\ufeffMy words\t\r\n\t\r\nOrthography \tIPA transcription\r\n", TABLES[0]),
+        ("Word\tProbability\tPhones\n", TABLES[1]),
+        ("WORD\tprob\tsilence after\tsilence before\tother before\tPHONEMES\n", TABLES[2]),
+        ("word pronunciation\n", "cat k a t\nat a t\n"),
+    ],
+)
+def test_a_spreadsheets_headings_are_no_word(read, top, table, format):
+    assert read(top + table, format=format) == read(table)
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_a_spreadsheet_may_quote_its_cells(read, table):
+    rows = [line.split("\t") for line in table.splitlines()]
+    assert read("\n".join('"' + '"\t"'.join(row) + '"' for row in rows)) == read(table)
+    texts = ["\t".join([f'"{row[0]}"', *row[1:-1], f'"{row[-1]}"']) for row in rows]
+    assert read("\n".join(texts)) == read(table)
+
+
+@pytest.mark.parametrize(
+    ("cells", "probability"),
+    [
+        ("\t\t\t", 1),
+        ("", 1),
+        ("0.5\t\t1\t1", 0.5),
+        ("0.5\t\t\t", 0.5),
+        ("1\t0.2\t1\t1", 1),
+        ("\t0.5\t0.2\t1\t1", 0.5),
+    ],
+)
+def test_an_empty_cell_shifts_no_other(read, cells, probability):
+    found = read(f"{TABLES[2]}new\t\t\t\t\tn u\ny\t{cells}\t1 f\t\n")
+    assert found["y"] == [(("1", "f"), None, probability)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TABLES[2] + "x\t\t0.1\t1.0\t1.0\ta b", "line 4: the cell for the probability is empty"),
+        (TABLES[2] + "x\t\t0.1\t\t\ta b", "line 4: the cell for the probability is empty"),
+        ("x\t\t0.1\t1\t1\ta b", "line 1: the cell for the probability is empty"),
+        (TABLES[1] + "the\t\tð i", "line 4: the cell for the probability is empty, but line 1"),
+        (TABLES[2] + "x\t1\t0.1\t1\t1\t", "line 4: the word has no phones"),
+        (TABLES[1] + "x\t#DIV/0!\ta b", "line 4: column 2 holds '#DIV/0!'"),
+        (TABLES[1] + "x\t0.5\ta b\trare", "line 4: column 3 holds 'a b'"),
+        (TABLES[1] + "x\t0\ta b", "line 4: the probability is 0"),
+        (TABLES[1] + "\t0.5\ta b", "line 4: the cell for the word is empty"),
+        (TABLES[0] + "\ta b", "line 4: the cell for the word is empty"),
+        ("Wort\tAussprache\n" + TABLES[0], "line 1: .* looks like a title"),
+        ("My words\t\t\n" + TABLES[1], "line 1: 'My words' looks like a title"),
+        ("phones\tword\na t\tat", "line 1: the columns are 'phones', 'word', but"),
+        ("word\tphones\tnotes\nat\ta t\trare", "line 1: the columns are"),
+        ("word\tclass\tphones\nat\tADP\ta t", "line 2: column 2 holds 'ADP'"),
+        ("word\tphones\n", "no words"),
+    ],
+)
+def test_a_damaged_table_is_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "word\tw er d\nphone\tf ow n\nat\ta t",
+        "seven\tSEVEN\neight\tEIGHT\nthree\tTHREE",
+        "<unk>\tgarbage\nat\ta t\nto\tt u",
+        "SIL\tsilence\nat\ta t\nto\tt u",
+        "at\t\t0.5\ta t\nalready\t0.5\tr e d\nA\t[a]\t0.5\ta",
+        "\tat\ta t\n\tto\tt u",
+        "oeuf\t0.5\t9\tf\nat\t0.5\ta\tt",
+    ],
+)
+def test_tabs_that_only_line_fields_up_are_spaces(read, text):
+    assert read(text) == read(text.replace("\t", " "))

@@ -29,13 +29,18 @@ from rapidhmm.speech.htk.lines import (
     line_error,
     looks_numeric,
     octal,
-    read_lines,
+    read_text,
     shown,
     unquoted,
     write_lines,
 )
+from rapidhmm.speech.htk.spreadsheets import (
+    MAX_COLUMNS,
+    entries_of_table,
+    is_quoted_table,
+    unquoted_cells,
+)
 
-_MAX_COLUMNS = 4  # the probability, then MFA's three numbers for the pauses around the word
 _NUMBER_STARTS = frozenset("+-.0123456789")
 _FRACTION = re.compile(r"\d+\.\d+")
 _UNICODE_SPACE = re.compile(r"[^\S\x00-\x7f]")
@@ -61,7 +66,7 @@ def read_dictionary(
 
     It reads HTK's ``WORD [OUTPUT] probability phones``, CMUdict with its notes and its variants
     such as ``READ(2)``, and the dictionaries of Kaldi and of the Montreal Forced Aligner with their
-    columns of probabilities.
+    columns of probabilities. A spreadsheet's row of headings is skipped.
 
     Parameters
     ----------
@@ -96,9 +101,17 @@ def read_dictionary(
     """
     if format is not None:
         check_choice("format", format, ("htk", "plain"))
-    lines = read_lines(path, encoding)
+    lines = [
+        pair for pair in enumerate(read_text(path, encoding).split("\n"), 1) if pair[1].strip()
+    ]
     n_notes = next((n for n, (_, line) in enumerate(lines) if line.split()[0] != "#"), 0)
-    lines = [pair for pair in lines[n_notes:] if not pair[1].startswith(";;;")]
+    lines = [pair for pair in lines[n_notes:] if not pair[1].lstrip().startswith(";;;")]
+    if format != "htk" and is_quoted_table(lines):
+        cells = ((number, unquoted_cells(line)) for number, line in lines)
+        format, lines = "plain", [pair for pair in cells if pair[1].strip()]
+    if format != "htk":
+        lines = entries_of_table(path, lines)
+    lines = [(number, line.strip()) for number, line in lines]
     if not lines:
         raise line_error(path, 1, "the dictionary has no words.")
     for mark in ",;" if format is None and len(lines) > 1 else "":  # as a spreadsheet saves it
@@ -228,10 +241,10 @@ class _Reader:
         if self.format == "htk":
             return 1
         count = 1
-        while count < min(_MAX_COLUMNS, len(fields)) and _is_decimal(fields[count]):
+        while count < min(MAX_COLUMNS, len(fields)) and _is_decimal(fields[count]):
             count += 1
-        if count < _MAX_COLUMNS <= self.min_numbers:  # as in 1 0.2 1 1
-            return _MAX_COLUMNS
+        if count < MAX_COLUMNS <= self.min_numbers:  # as in 1 0.2 1 1
+            return MAX_COLUMNS
         if len(first) > 1 or count > 1:
             return count
         if self.has_decimals:
