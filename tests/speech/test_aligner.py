@@ -34,6 +34,12 @@ def test_words_are_found_where_they_were_said(aligner, rng, rate):
     assert found.duration == round(len(sound) / rate * 1e7)
 
 
+def test_a_stereo_sound_whose_channels_cancel_is_aligned(aligner, rng):
+    sound, edges = say([0.3, "mali", "kami", 0.3], rng)
+    found = aligner.align(np.c_[sound, -sound], "mali kami", RATE)
+    assert_allclose(edges_of(found.words), edges, atol=CLOSE)
+
+
 def test_a_boundary_is_midway_between_two_windows_centres(aligner, rng):
     sound, _ = say(["mali", "kami"], rng)
     found = aligner.align(sound, "mali kami", RATE)

@@ -180,3 +180,17 @@ for call in lambda: speech.compute_features("a.wav", {CONFIG}), lambda: speech.r
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed.count('pip install "rapidhmm[speech]"') == 2
+
+
+def test_channels_of_opposite_polarity_do_not_cancel(samples, rng, tmp_path, soundfile):
+    soundfile.write(tmp_path / "a.wav", np.c_[samples, -samples], 16000)
+    assert_allclose(values(tmp_path / "a.wav"), values(samples), atol=1e-9)
+    unsigned = (np.c_[samples, -samples, samples] // 256 + 128).astype(np.uint8)
+    assert_allclose(values(unsigned), values(samples), atol=1e-9)
+    other = 0.9 * samples + rng.normal(0, 300, len(samples))  # the mean would be mostly noise
+    assert_allclose(values(np.c_[-other, samples]), values((samples + other) / 2), atol=1e-9)
+
+
+def test_unrelated_channels_keep_their_polarity_whatever_their_offsets(rng):
+    left, right = rng.normal([[5000], [-5000]], 1000, (2, 4000))
+    assert_allclose(values(np.c_[left, right]), values((left + right) / 2), atol=1e-9)

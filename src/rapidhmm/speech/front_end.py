@@ -34,8 +34,9 @@ def compute_features(
     Parameters
     ----------
     audio : str, path, or array-like of shape (samples,) or (samples, channels)
-        A file needs the ``speech`` extra. Channels are averaged. Integers have the full scale of
-        their type, and floats a full scale of 1, unless they are plainly 16-bit samples already.
+        A file needs the ``speech`` extra. Channels are averaged, after inverting any of the
+        opposite polarity. Integers have the full scale of their type, and floats a full scale of 1,
+        unless they are plainly 16-bit samples already.
     config : str, path or dict
         An HCopy configuration, with at least ``TARGETKIND`` and ``TARGETRATE``. If it has a
         ``SOURCERATE``, sound at another rate is resampled to it.
@@ -112,6 +113,8 @@ class FrontEnd:
                 self._coders[rate] = _Coder(self.settings, self.kind, rate)
             coder = self._coders[rate]
             parts = [coder.code(frames) for frames in coder.frames(sound.blocks(rate))]
+            if sound.correct_polarity():
+                parts = [coder.code(frames) for frames in coder.frames(sound.blocks(rate))]
             if not parts:
                 raise ValueError(f"the sound has {sound.n_samples} samples: less than one window.")
         statics, log_energies = (np.concatenate(part) for part in zip(*parts, strict=True))

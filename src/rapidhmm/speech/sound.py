@@ -27,6 +27,8 @@ _FULL_SCALE = 32768
 # Floats with a peak up to this have a full scale of 1. As 16-bit samples they would be inaudible.
 _MAX_UNIT_PEAK = 8
 _BLOCK = 2**17
+# A channel that correlates less than this with the loudest one has the opposite polarity.
+_MIN_CORRELATION = -0.5
 
 
 class Sound:
@@ -58,23 +60,42 @@ class Sound:
             raise ValueError("sample_rate is needed for an array of samples.")
         self.rate = check_count("the sample rate", sample_rate, MIN_RATE, MAX_RATE)
         self.n_samples = 0  # at its own rate, once it has been read: some headers only estimate it
+        self._inverted: set[int] = set()  # channels
+        self._scatter = np.zeros((1, 1))  # of the channels about their means, once read
 
     def blocks(self, rate: int) -> Iterator[FloatArray]:
         """The mean of the channels, at this rate."""
         blocks = self._mono_blocks()
         return blocks if rate == self.rate else _resampled(blocks, self.rate, rate)
 
+    def correct_polarity(self) -> bool:
+        """After a reading, invert the channels that cancel the loudest. Returns whether any did.
+
+        It is rare, so a second reading then costs less than a first look at every sound would.
+        """
+        norms = np.sqrt(self._scatter.diagonal())
+        loudest = norms.argmax()
+        opposed = self._scatter[loudest] < _MIN_CORRELATION * norms[loudest] * norms
+        self._inverted = set(np.flatnonzero(opposed).tolist())
+        return bool(self._inverted)
+
     def _mono_blocks(self) -> Iterator[FloatArray]:
         offset, scale = self._scaling()
-        self.n_samples = 0
+        self.n_samples, self._scatter = 0, np.zeros((1, 1))
         for block in self._raw_blocks():
             stop_if_cancelled()
-            mono = block[:, 0].astype(np.float64)
-            for channel in block.T[1:]:
-                mono += channel
+            channels = block.T.astype(np.float64, order="C")
             if offset:
-                mono -= offset * block.shape[1]
-            mono *= scale / block.shape[1]
+                channels -= offset
+            if len(channels) > 1:
+                centred = channels - channels.mean(axis=1, keepdims=True)
+                self._scatter = self._scatter + np.einsum("it,jt->ij", centred, centred)
+            for channel in self._inverted:
+                channels[channel] *= -1
+            mono = channels[0]
+            for other in channels[1:]:
+                mono += other
+            mono *= scale / len(channels)
             self.n_samples += len(mono)
             yield mono
 
