@@ -117,7 +117,7 @@ def _read_inputs(options: argparse.Namespace, model: Path | None) -> tuple[Corpu
         except LookupError:
             raise ValueError(f"the encoding {encoding!r} is not one that Python knows.") from None
     corpus = Corpus(options.corpus, encoding=options.encoding)
-    corpus.files += filter(None, [options.dictionary, options.config, model])
+    corpus._add_inputs(options.dictionary, options.config, model)
     try:
         dictionary = read_dictionary(
             options.dictionary, format=options.format, encoding=options.dictionary_encoding

@@ -4,6 +4,7 @@ import csv
 import gzip
 import subprocess
 import sys
+from copy import copy
 
 import numpy as np
 import pytest
@@ -114,6 +115,34 @@ def test_a_recording_in_a_format_that_cannot_be_read_is_reported(add, tmp_path, 
     assert align() == 1
     (line,) = capsys.readouterr().err.splitlines()[1:]
     assert "memo.m4a: .m4a cannot be read. Convert it" in line
+
+
+def test_a_transcript_without_a_sound_is_reported(add, tmp_path, capsys, aligner):
+    add("ann/a.wav")
+    add("bo/gone.wav")
+    (tmp_path / "corpus/bo/gone.wav").unlink()
+    (tmp_path / "corpus/ann/b.TXT").write_text("mali")
+    speech.write_textgrid("corpus/talk.TextGrid", {"Ann": [Label("mali", 0, 10**7)]})
+    names = ["ann/b.TXT", "bo/gone.lab", "talk.TextGrid"]
+    assert align() == 1
+    lines = [line.strip() for line in capsys.readouterr().err.splitlines()[1:]]
+    assert lines == [f"{name}: no sound file of its name is beside it." for name in names]
+    assert (tmp_path / "out/ann/a.TextGrid").exists()
+    with pytest.warns(UserWarning, match="left out 3"):
+        assert sorted(copy(aligner).adapt("corpus", n_iter=1).skipped_) == names
+    with pytest.raises(ValueError, match="holds no sound files"):
+        speech.Corpus("corpus/bo")
+
+
+def test_other_text_in_a_corpus_is_no_transcript(add, tmp_path, aligner):
+    add("a.wav")
+    for name in "a.txt", "README.txt", "LICENSE-data.txt":
+        (tmp_path / "corpus" / name).write_text("mali")
+    speech.write_dictionary("corpus/words.txt", DICTIONARY)
+    for _ in range(2):  # the second run finds the first one's results
+        assert main(["align", "corpus", "corpus/words.txt", "corpus/out", "--model", "model"]) == 0
+    other = copy(aligner).set_params(dictionary=tmp_path / "corpus/words.txt")
+    assert not other.align_corpus("corpus", "out").problems
 
 
 def test_the_transcripts_and_the_dictionary_each_have_their_encoding(add, tmp_path, capsys):

@@ -202,7 +202,7 @@ class Aligner(Estimator):
         self
             The fitted aligner.
         """
-        corpus, lexicon = _as_corpus(corpus), Lexicon(self._dictionary())
+        corpus, lexicon = self._as_corpus(corpus), Lexicon(self._dictionary())
         front_end = FrontEnd(DEFAULT_CONFIG if self.config is None else self.config)
         if not front_end.rate:
             rate = min([_MAX_TRAINING_RATE, *corpus._sample_rates(front_end)])
@@ -232,7 +232,7 @@ class Aligner(Estimator):
             The adapted aligner.
         """
         old, n_iter = self._checked_fitted(), check_count("n_iter", n_iter)
-        spoken, skipped = self._read_corpus(_as_corpus(corpus))
+        spoken, skipped = self._read_corpus(self._as_corpus(corpus))
         _report(skipped, is_empty=not spoken)
         self._fitted, self.skipped_ = training.adapted(old, spoken, n_iter, self._workers), skipped
         return self
@@ -292,9 +292,7 @@ class Aligner(Estimator):
         CorpusReport
             The files ``written``, the ``problems`` and the ``unknown_words``.
         """
-        fitted, corpus, output = self._checked_fitted(), _as_corpus(corpus), Path(output)
-        if isinstance(self.dictionary, str | os.PathLike):
-            corpus.files.append(Path(self.dictionary))
+        fitted, corpus, output = self._checked_fitted(), self._as_corpus(corpus), Path(output)
         corpus.check_output(output)
         spoken, problems = self._read_corpus(corpus)
         output.mkdir(parents=True, exist_ok=True)
@@ -338,7 +336,7 @@ class Aligner(Estimator):
             Of the words that the dictionary lacks, or that need a phone which has no model.
         """
         lexicon = self._lexicon() if self._fitted else Lexicon(self._dictionary())
-        texts = (turn.text for each in _as_corpus(corpus)._recordings for turn in each.turns)
+        texts = (turn.text for each in self._as_corpus(corpus)._recordings for turn in each.turns)
         return Counter(word.name for word in lexicon.words("\n".join(texts)) if not word.ways)
 
     def save(self, path: PathLike) -> None:
@@ -401,9 +399,10 @@ class Aligner(Estimator):
     def _lexicon(self) -> Lexicon:
         return self._checked_fitted().lexicon(self._dictionary())
 
-
-def _as_corpus(corpus: CorpusLike) -> Corpus:
-    return corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    def _as_corpus(self, given: CorpusLike) -> Corpus:
+        corpus = given if isinstance(given, Corpus) else Corpus(given)
+        corpus._add_inputs(self.dictionary, self.config)
+        return corpus
 
 
 def _report(skipped: dict[str, str], is_empty: bool) -> None:

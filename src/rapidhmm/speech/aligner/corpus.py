@@ -8,7 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rapidhmm.speech.aligner.transcripts import Transcripts, Turn, read_transcript
+from rapidhmm.speech.aligner.transcripts import (
+    Transcripts,
+    Turn,
+    may_be_transcript,
+    read_transcript,
+)
 from rapidhmm.speech.front_end import Coded, FrontEnd
 from rapidhmm.speech.sound import SUFFIXES, Audio
 
@@ -56,7 +61,8 @@ class Corpus:
     files : list of Path
         The sound files, and whatever has the name of one. No result may replace these.
     skipped : dict
-        For each sound file whose transcript is absent or cannot be read, the cause.
+        For each sound file whose transcript is absent or cannot be read, and each transcript that
+        has no sound file, the cause.
     """
 
     def __init__(
@@ -69,10 +75,11 @@ class Corpus:
         self.sample_rate = sample_rate
         self.files: list[Path] = []
         self.skipped: dict[str, str] = {}
+        self._without_sound: dict[Path, str] = {}  # transcripts, with their names in skipped
         self._coded: tuple[dict[str, Any], list[Coded | str]] | None = None  # after their config
         if isinstance(source, str | os.PathLike):
             self._recordings = list(self._search(Path(source), encoding))
-            if not self._recordings and not self.skipped:
+            if not self._recordings and len(self.skipped) == len(self._without_sound):
                 raise ValueError(f"{source} holds no sound files ({', '.join(sorted(SUFFIXES))}).")
         elif isinstance(source, Iterable):
             self._recordings = [self._given(n, item) for n, item in enumerate(source)]
@@ -111,6 +118,15 @@ class Corpus:
                     f"{target} is an input, and would be replaced. Use another folder."
                 )
 
+    def _add_inputs(self, *inputs: object) -> None:
+        """Those that are paths, such as dictionary.txt, are no transcripts and must be kept."""
+        paths = [Path(path) for path in inputs if isinstance(path, str | os.PathLike)]
+        self.files += [path for path in paths if path not in self.files]
+        identities = set(map(_identity, paths)) - {None}
+        for path, name in self._without_sound.items():
+            if _identity(path) in identities:
+                self.skipped.pop(name, None)
+
     def _sample_rate_of(self, recording: Recording) -> int | None:
         return None if isinstance(recording.audio, str | os.PathLike) else self.sample_rate
 
@@ -137,6 +153,7 @@ class Corpus:
         for folder, paths in self._walk(root):
             sounds = [path for path in paths if path.suffix.lower() in SUFFIXES]
             stems, transcripts = {sound.stem for sound in sounds}, Transcripts(sounds, paths)
+            n_before = len(self.files)
             self.files += [path for path in paths if path.stem in stems]
             for path in paths:
                 is_only_form = path.suffix.lower() in _UNREADABLE and path.stem not in stems
@@ -157,6 +174,11 @@ class Corpus:
                     yield Recording(name, sound, speaker, read_transcript(found[0], encoding))
                 except (ValueError, OSError) as error:
                     self.skipped[name] = str(error)
+            claimed = {*self.files[n_before:], folder / UNKNOWN_WORDS_FILE}
+            for path in paths:
+                if path not in claimed and may_be_transcript(path, encoding):
+                    name = self._without_sound[path] = path.relative_to(root).as_posix()
+                    self.skipped[name] = "no sound file of its name is beside it."
 
     def _walk(self, root: Path) -> Iterator[tuple[Path, list[Path]]]:
         """Each folder once, in order, and without what is hidden, such as macOS's ._a.wav."""

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from rapidhmm.speech.spelling import plain
 from rapidhmm.speech.textgrid import read_intervals
 
 _SUFFIXES = (".lab", ".txt", ".textgrid")  # the first that a sound has is used
+# Text that often lies in a corpus, and that nobody said.
+_ABOUT_THE_CORPUS = re.compile(
+    r"(read_?me|licen[cs]e|copying|copyright|changelog|citation)([-_. ].*)?", re.IGNORECASE
+)
 _PAUSES = ("sil", "sp", "pau")
 # Two whole times and a text, as in HTK's labels and TIMIT's sentences.
 _TIMED = re.compile(r"\d+\s+\d{4,}\s+(.+)")
@@ -52,6 +57,15 @@ class Transcripts:
         return list(filter(None, found))
 
 
+def may_be_transcript(path: Path, encoding: str) -> bool:
+    """Whether a file that no sound claims is one, rather than a README or an alignment."""
+    if path.suffix.lower() not in _SUFFIXES or _ABOUT_THE_CORPUS.fullmatch(path.stem):
+        return False
+    with suppress(ValueError, OSError):
+        return path.suffix.lower() != ".textgrid" or not _has_phones(read_intervals(path, encoding))
+    return True
+
+
 def read_transcript(path: str | os.PathLike[str], encoding: str = "utf-8") -> list[Turn]:
     if os.fspath(path).lower().endswith(".textgrid"):
         return _turns_of_textgrid(path, encoding)
@@ -82,9 +96,14 @@ def _ticks(seconds: str) -> int:
     return round(float(seconds.replace(",", ".")) * TICKS_PER_SECOND)
 
 
+def _has_phones(tiers: Iterable[str]) -> bool:
+    kinds = (name.lower().rpartition(" ")[2].rstrip("s") for name in tiers)
+    return any(kind in ("phone", "phoneme") for kind in kinds)
+
+
 def _turns_of_textgrid(path: str | os.PathLike[str], encoding: str) -> list[Turn]:
     tiers = read_intervals(path, encoding)
-    if {name.lower().rpartition(" ")[2].rstrip("s") for name in tiers} & {"phone", "phoneme"}:
+    if _has_phones(tiers):
         raise ValueError(
             f"{path} has a tier of phones, but a transcript has only a tier of utterances for "
             "each speaker."
