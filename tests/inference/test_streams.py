@@ -280,6 +280,18 @@ def test_frames_and_their_rows_are_read_by_name():
         assert_allclose(follow(one.stream(), frame[column]), one.filter(frame[column]), atol=1e-40)
 
 
+def test_a_row_with_other_columns_is_not_taken_for_steps_of_the_only_one():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"x": [0.0, 1, 40, 41, 2, 39]}, index=list("abcdef"))
+    model, wide = hmm.GaussianHMM(2, random_state=0).fit(frame), frame.assign(other=1.0)
+    for chunks in frame.itertuples(False), [row for _, row in frame.iterrows()], [frame["x"]]:
+        assert_allclose(follow(model.stream(), chunks), model.filter(frame), atol=1e-40)
+    with_index = next(frame.reset_index(drop=True).itertuples())
+    for row in with_index, next(wide.itertuples(False)), wide.iloc[0]:
+        with pytest.raises(ValueError, match=r"but the model takes \['x'\]"):
+            model.stream().update(row)
+
+
 def test_the_decoder_releases_what_all_survivors_agree_on(isa):
     model = models.make("diag", 4)
     X = model.sample(60, random_state=1)[0]

@@ -70,6 +70,14 @@ def read_row(row: Data, name: str) -> Table | None:
     return Table(read_table(row, name).values[None], tuple(labels)) if labels else None
 
 
+def is_row(item: Data, name: str | None) -> bool:
+    """Whether something for a model of one column, of this name, is a row and not several steps."""
+    if _is_record(item):
+        return True
+    index = None if name is None or isinstance(item, list | tuple) else frames.index_of(item)
+    return index is not None and index.dtype.kind == "O" and name in (frames.keys_of(item) or ())
+
+
 def _is_record(item: Any) -> bool:
     return isinstance(item, Mapping) or (isinstance(item, tuple) and hasattr(item, "_fields"))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 from functools import cached_property
 from math import isfinite
 from typing import Any, Protocol
@@ -14,7 +14,7 @@ from rapidhmm import _core
 from rapidhmm._types import AnyArray, Data, FloatArray
 from rapidhmm.data.block import Block, Surroundings
 from rapidhmm.data.reading import Expected, match_columns, read_sequences
-from rapidhmm.data.tables import as_block, as_rows, read_row, stack
+from rapidhmm.data.tables import as_block, as_rows, is_row, read_row, stack
 from rapidhmm.parameters import Parameters
 
 _FLOATS, _FLOAT64 = (float, np.float64), np.dtype(np.float64)
@@ -99,7 +99,8 @@ class LiveSequence:
 
     def _read_any_form(self, chunk: Data) -> Block | None:
         expected, is_wide = self._expected, self._n_columns > 1
-        if (is_wide or isinstance(chunk, Mapping)) and (row := read_row(chunk, "chunk")):
+        name = expected.names[0] if expected.names else None
+        if (is_wide or is_row(chunk, name)) and (row := read_row(chunk, "chunk")):
             block = as_block(row, as_rows(row.values, "chunk"), None)
         elif not len(steps := self._as_sequence(chunk)):
             return None
