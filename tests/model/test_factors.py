@@ -161,3 +161,16 @@ def test_what_is_surely_no_factor_is_refused():
     X.loc[5, "wind"] = "NA"
     with pytest.raises(ValueError, match=r"X\[5, 2\] .* is 'NA', but must be a number"):
         fitted("logit", X, states)
+
+
+@pytest.mark.parametrize("stray", [".", "2,5"])
+def test_numbers_that_one_cell_has_left_as_text_are_no_factor(stray):
+    pd = pytest.importorskip("pandas")
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"y": rng.normal(size=240), "x": (np.arange(240) % 12 / 2).astype(str)})
+    frame.loc[7, "x"] = stray
+    model = hmm.HMM(1, hmm.emissions.Regression("x"))
+    with pytest.raises(ValueError, match=rf"X\[7, 1\] .* is '{stray}', but must be a number"):
+        model.fit(frame)
+    for factor in frame.astype({"x": "category"}), frame.drop(7):
+        assert len(model.fit(factor).covariate_levels_[0]) == factor["x"].nunique()

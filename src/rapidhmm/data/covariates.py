@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 from collections.abc import Sequence
 from functools import cached_property
@@ -19,6 +20,8 @@ MAX_COVARIATE = 1e100  # so that no predictor overflows, and no square
 MAX_LEVELS = 1024
 FAR = 30.0  # usual distances from a column's median
 _SAMPLE_ROWS = 2048
+_NUMERAL = re.compile(r"\s*[-+]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_MIN_NUMERALS = 10  # fewer may well be a factor's codes
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _LABELS_AT_ONCE = 1 << 16
 _UNKNOWN, _MISSING = -1, -2
@@ -161,12 +164,36 @@ def find_levels(data: Block, has_slopes: bool, name: str) -> AnyArray | None:
     found = [levels_of(data, column, only_strings=has_slopes) for column in range(data.n_columns)]
     if not any(found):
         return None
+    for column, levels in enumerate(found):
+        if levels and not (data.categories and data.categories[column]):
+            _refuse_numbers_left_as_text(data.select((column,)), levels, name)
     if has_slopes:
         raise ValueError(
             f"the covariate at {data.place(0, list(map(bool, found)).index(True))} is a factor, "
             f"but the model's slopes do not say for which levels. Assign {name} too."
         )
     return np.fromiter(found, object, len(found))
+
+
+def _refuse_numbers_left_as_text(column: Block, levels: tuple[Any, ...], name: str) -> None:
+    """One cell such as "." or "1,5" makes a reader of CSV files keep the whole column as text."""
+    n_numerals = sum(bool(_NUMERAL.fullmatch(str(level))) for level in levels)
+    if n_numerals < max(_MIN_NUMERALS, len(levels) / 2):
+        return
+    strays = {level for level in levels if not _is_number(level)}
+    column.require(
+        np.array([[cell not in strays] for cell in column.values[:, 0].tolist()]),
+        "a number, since its column looks like numbers that were read as text. Convert the column, "
+        f"or if it is a factor, make it categorical or assign {name}",
+    )
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
 
 
 def levels_of(
