@@ -106,3 +106,32 @@ def test_two_close_steps_between_long_gaps_draw_no_wide_block():
     ax = plot.states([0, 0, 1, 1], [0] * 4, index=[0, 50, 50.001, 100], ax=new_axes())
     x, y = places_of(plot.style.INK, ax).T
     assert np.ptp(x[(y > 0.3) & (y < 0.7) & (abs(x - 50) < 40)]) < 3
+
+
+def test_a_path_may_be_the_whole_result_of_annotate():
+    pd = pytest.importorskip("pandas")
+    X = pd.Series([0, 9, 9, 0, 0, 9], pd.to_datetime(["2020", "2021"] * 3))  # the dates restart
+    model = hmm.PoissonHMM.from_params(
+        startprob=[0.5, 0.5], transmat=np.full((2, 2), 0.5), lambdas=[1, 9], state_names=["a", "b"]
+    )
+    ax = plot.states(X, model.annotate(X, [2, 2, 2]), [2, 2, 2], ax=new_axes())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a", "b"]
+
+
+def test_transitions_are_drawn_at_given_covariates():
+    values = {"emissions": hmm.emissions.Gaussian(), "means": [0, 1], "covars": [1, 1]}
+    values |= {"startprob": [1, 0], "covariates": [1]}
+    slopes = [[0, np.log(3)], [0, 0]]
+    by_step = hmm.CovariateHMM.from_params(
+        transmat=np.full((2, 2), 0.5), transition_coefs=slopes, **values
+    )
+    in_time = hmm.ContinuousTimeHMM.from_params(
+        time=2, generator=[[0, 12], [0.5, 0]], generator_coefs=slopes, **values
+    )
+    for model, expected in (by_step, {"0.25", "0.75", "0.5"}), (in_time, {"36", "0.5"}):
+        drawn = texts(plot.transitions(model, covariates=[1], ax=new_axes()))
+        assert set(drawn) - {"", "0", "1"} == expected
+        with pytest.raises(NotImplementedError, match="pass them as covariates="):
+            plot.transitions(model)
+        with pytest.raises(ValueError, match="covariates has 2 rows"):
+            plot.transitions(model, covariates=[1, 2])

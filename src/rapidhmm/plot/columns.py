@@ -68,7 +68,8 @@ def read_column(X: Data, lengths: Lengths, column: int | str) -> tuple[Column, S
     elif frames.is_frame(X) and (
         sequences or lengths is not None or frames.index_of(X) is not None
     ):
-        found = column_of(read_sequences(X, [len(X)], symbols=True), column, X)
+        each_row_alone = np.ones(len(X), np.int64)  # the sequences are found apart from the values
+        found = column_of(read_sequences(X, each_row_alone, symbols=True), column, X)
     else:
         data = read_sequences(X, lengths, symbols=True)
         return column_of(data, column, X), Sequences(data.lengths)
@@ -89,8 +90,8 @@ def _find(column: int | str, names: tuple[str, ...] | None, n_columns: int) -> i
 
 
 def read_path(path: Data) -> tuple[IntArray, list[Any] | None]:
-    """States by number, and their names if the path is a categorical column, as from annotate."""
-    table = read_table(path, "path")
+    """States by number, and their names if the path is from annotate, or a categorical column."""
+    table = read_table((frames.columns_by_label(path, "path") or {}).get("state", path), "path")
     if table.values.ndim > 1 or not (names := table.categories and table.categories[0]):
         return as_integers("path", table.values), None
     numbers = {name: number for number, name in enumerate(names)}

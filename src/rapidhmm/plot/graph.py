@@ -11,7 +11,7 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.path import Path
 
 from rapidhmm import HMM
-from rapidhmm._types import AnyArray
+from rapidhmm._types import AnyArray, Data, FloatArray
 from rapidhmm.checks import as_floats, check_distributions, check_number
 from rapidhmm.plot import style
 
@@ -24,6 +24,7 @@ _RADIUS, _LOOP = 0.24, 0.14
 def transitions(
     model: HMM,
     *,
+    covariates: Data = None,
     names: Iterable[object] | None = None,
     least: float = 0.0,
     ax: Axes | None = None,
@@ -36,7 +37,9 @@ def transitions(
     Parameters
     ----------
     model : HMM
-        Or anything with a ``transmat_``. Its transitions must not depend on covariates.
+        Or anything with a ``transmat_``.
+    covariates : array-like of shape (covariates,), frame or dict, optional
+        If the transitions depend on covariates, one row of values at which to draw them.
     names : list, optional
         A name for each state. By default, the model's ``state_names``.
     least : float, default=0
@@ -57,14 +60,11 @@ def transitions(
     >>> {"calm", "wild"} < {text.get_text() for text in plot.transitions(model).texts}
     True
     """
-    if hasattr(model, "_timing"):
-        model._timing().long_run_matrix("plot.transitions")
-    rates = getattr(model, "generator_", None)
-    weights = as_floats("transmat_", model.transmat_) if rates is None else np.maximum(rates, 0)
+    weights, are_rates = _read_weights(model, covariates)
     n = len(weights)
     if n > MAX_STATES:
         raise ValueError(f"model has {n} states, but a graph can show at most {MAX_STATES}.")
-    if rates is None:
+    if not are_rates:
         check_distributions("transmat_", weights)
     names = getattr(model, "state_names", None) if names is None else names
     labels, colors = style.read_names(names, n, "{}"), style.state_colors(n)
@@ -91,14 +91,26 @@ def transitions(
     ax.set_aspect("equal")
     ax.set_axis_off()
     for (i, j), curve in curves.items():
-        _draw_arrow(
-            ax, curve, weights[i, j] / (1 if rates is None else weights.max()), colors[i], unit
-        )
+        _draw_arrow(ax, curve, weights[i, j] / (weights.max() if are_rates else 1), colors[i], unit)
     if len(curves) <= _MAX_LABELLED_ARCS:
         for arc, place in _places_for_labels(curves).items():
             _write_probability(ax, place, weights[arc], unit)
     _draw_states(ax, places, labels, colors, unit)
     return ax
+
+
+def _read_weights(model: HMM, covariates: Data) -> tuple[FloatArray, bool]:
+    """What the arrows bear, and whether those are rates and not probabilities."""
+    rates = getattr(model, "generator_", None)
+    if covariates is None:
+        if hasattr(model, "_timing"):
+            model._timing().long_run_matrix("plot.transitions")
+        matrix = as_floats("transmat_", model.transmat_) if rates is None else rates
+    elif len(matrices := model._matrices_at(covariates)) == 1:
+        matrix = matrices[0]
+    else:
+        raise ValueError(f"covariates has {len(matrices)} rows, but a graph shows one.")
+    return (matrix, False) if rates is None else (np.where(np.eye(len(matrix)), 0, matrix), True)
 
 
 def _in_a_row(n: int) -> tuple[AnyArray, AnyArray]:

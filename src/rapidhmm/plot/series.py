@@ -50,8 +50,8 @@ def states(
     ----------
     X : array-like of shape (steps,) or (steps, columns), frame, or list of sequences
         The observations, or any other series over the same steps.
-    path : array-like of shape (steps,)
-        From ``predict``, or the column ``state`` of ``annotate``, which has the states' names.
+    path : array-like of shape (steps,), or frame
+        From ``predict``, or from ``annotate``, whose column ``state`` has the states' names.
     lengths : array-like of shape (sequences,) or str, optional
         The lengths of several sequences, or the name of a frame's column of ids. They are drawn one
         after another, with a rule between them.
