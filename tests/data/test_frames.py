@@ -254,3 +254,38 @@ def test_rows_with_the_latest_date_first_are_refused(dates):
     assert model.score(backwards.reset_index(drop=True)) == pytest.approx(expected)
     assert model.score(backwards, [1] * 6) == pytest.approx(expected)
     assert model.score(panel, "id") == pytest.approx(2 * expected)
+
+
+@pytest.mark.parametrize("kind", ["stamps", "dates", "text"])
+def test_dates_out_of_order_are_refused_in_any_level_of_the_index(kind):
+    stamps = pd.date_range("2020-01-01", periods=20)
+    days = {"stamps": stamps, "dates": stamps.date, "text": stamps.astype(str)}[kind]
+    index = pd.MultiIndex.from_product([["b", "a"], days], names=["id", "day"])
+    panel = pd.DataFrame({"x": range(40)}, index)
+    for X, lengths in (panel, "id"), (panel.reset_index("id"), "id"), (panel.loc["a"], None):
+        with pytest.raises(ValueError, match="latest date"):
+            read_sequences(X[::-1], lengths)
+        shuffled = X.sample(frac=1, random_state=0)
+        with pytest.raises(ValueError, match=rf"goes back in time at \d+ of its {len(X)} rows"):
+            read_sequences(shuffled, lengths)
+        assert cells(X, lengths) == [X["x"].tolist()]
+        assert cells(shuffled.sort_index(), lengths)[0][:20] in ([*range(20)], [*range(20, 40)])
+
+
+def test_a_clock_may_be_put_back():
+    stamps = pd.date_range("2020-10-25", periods=20, freq="15min", tz="Europe/Berlin")
+    frame = pd.DataFrame({"x": range(20)}, stamps.tz_localize(None))
+    assert not frame.index.is_monotonic_increasing
+    assert cells(frame) == [[*range(20)]]
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_the_row_numbers_of_a_csv_file_are_not_fitted(library, tmp_path):
+    frame = pd.DataFrame({"id": [1, 2] * 10, "x": np.arange(20) % 7})
+    frame.to_csv(tmp_path / "a.csv")
+    for lengths in None, "id":
+        with pytest.raises(ValueError, match="holds the row numbers that were saved"):
+            hmm.PoissonHMM(1).fit(library.read_csv(tmp_path / "a.csv"), lengths)
+    frame.set_index("x").rename_axis(None).to_csv(tmp_path / "b.csv")  # data with no heading
+    model = hmm.PoissonHMM(1).fit(library.read_csv(tmp_path / "b.csv"), "id")
+    assert model.lambdas_.item() == pytest.approx(frame["x"].mean())

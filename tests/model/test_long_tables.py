@@ -112,6 +112,8 @@ def test_errors_name_the_users_row_and_id(library):
 def test_other_columns_are_refused_by_name():
     with pytest.raises(ValueError, match=r"\['y', 'id', 'x'\], but the model takes \['x', 'y'\]"):
         named().score(mingled())
+    with pytest.raises(ValueError, match=r"Leave out \['id'\], or name a column of ids"):
+        named().score(mingled())
 
 
 def test_runs_stay_within_their_sequences():

@@ -6,6 +6,7 @@ look at a short frame than a model takes to score it, so a frame of plain number
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -26,6 +27,8 @@ _LIBRARIES = (*_PANDAS_LIKE, "polars", "pyarrow", "narwhals")
 _MIN_STRINGS_TO_SHARE = 4000
 # Up to this many, converting a pandas frame in vain costs less than asking for its types.
 _MAX_ROWS_TO_TRY = 500
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MAX_SHARE_OF_FALLS = 0.25  # among the changes of date. In shuffled rows it is a half
 
 
 class Table(NamedTuple):
@@ -475,20 +478,44 @@ def require_flat_index(index: Any, method: str | None) -> None:
 
 
 def require_oldest_first(index: Any, lengths: IntArray, rows: IntArray | None = None) -> None:
-    """Refuse dates that only fall, as in a download that has the newest row first.
+    """Refuse dates that often fall, as in shuffled rows or a download with the newest row first.
 
-    ``rows`` has the position in the index of each step, if the sequences' rows mingle.
+    A few falls are allowed, since clocks are put back. ``rows`` has the position in the index of
+    each step, if the sequences' rows mingle.
     """
-    has_dates = hasattr(index, "month") and not index.hasnans  # time stamps or periods
-    if not has_dates or index.is_monotonic_increasing:
+    if index is None:
         return
-    gaps = np.diff(index.asi8 if rows is None else index.asi8[rows])
+    if index.nlevels > 1:
+        for number, level in enumerate(index.levels):
+            if _holds_dates(level):
+                require_oldest_first(index.get_level_values(number), lengths, rows)
+        return
+    if not _holds_dates(index) or index.hasnans or index.is_monotonic_increasing:
+        return
+    order = index.asi8 if hasattr(index, "month") else index.factorize(sort=True)[0]
+    gaps = np.diff(order if rows is None else order[rows])
     gaps[np.cumsum(lengths)[:-1] - 1] = 0
-    if gaps.max() <= 0 and gaps.min() < 0:
-        raise ValueError(
-            "X's index runs from the latest date to the earliest, so its steps would be read "
-            "backwards. Pass X.sort_index(), or X.reset_index(drop=True) to keep this order."
-        )
+    n_falls, n_changes = np.count_nonzero(gaps < 0), np.count_nonzero(gaps)
+    if n_falls <= _MAX_SHARE_OF_FALLS * n_changes:
+        return
+    cause = (
+        "runs from the latest date to the earliest, so its steps would be read backwards"
+        if n_falls == n_changes
+        else f"goes back in time at {n_falls} of its {len(index)} rows, so its steps are out of "
+        "order, or it holds several sequences and needs lengths"
+    )
+    raise ValueError(
+        f"X's index {cause}. Pass X.sort_index(), or X.reset_index(drop=True) to keep this order."
+    )
+
+
+def _holds_dates(index: Any) -> bool:
+    """Whether an index has time stamps, periods, dates, or dates that were left as ISO text."""
+    if hasattr(index, "month"):
+        return True
+    if index.dtype.kind != "O" or not len(index) or not _ISO_DATE.match(str(index[0])):
+        return False
+    return index.inferred_type in ("date", "string")
 
 
 def require_same_order(argument: Data, index: Any, name: str) -> None:

@@ -34,6 +34,7 @@ _INT64 = np.dtype(np.int64)
 _MAX_JOINED_BYTES = 1 << 26  # of memory maps
 _MIN_SERIES_STEPS = 5  # a shorter row is a row, and no series laid the wrong way
 _MIN_READ_CHARACTERS = 10  # in the mean. Words and names are shorter, or recur
+_SAVED_ROW_NUMBERS = ("Unnamed: 0", "")  # how pandas and polars name a CSV column with no heading
 _IN_MEMORY = (list, tuple, str, bytes, bytearray, memoryview, range, deque, PlainArray, set, Block)
 _ARRAY_MARKS = ("__array__", "__array_interface__", "toarray")
 
@@ -79,7 +80,12 @@ def match_columns(block: Block, expected: Expected) -> Block:
         block = block.select(order)
         block.columns, block.is_numbered = names, names is None
     elif names and block.columns:
-        raise ValueError(f"X has the columns {list(labels)}, but the model takes {list(names)}.")
+        extra = [label for label in labels if label not in names]
+        advice = f" Leave out {extra}, or name a column of ids as lengths."
+        raise ValueError(
+            f"X has the columns {list(labels)}, but the model takes {list(names)}."
+            + (advice if extra and set(names) <= set(labels) else "")
+        )
     return block
 
 
@@ -298,6 +304,11 @@ def refuse_slips(X: Data, lengths: Lengths, data: Block, n_states: int) -> None:
             "each list, or a sequence in each. Pass np.array(X) for one, or "
             "np.array(X)[:, :, None] for several."
         )
+    if data.columns and data.columns[0] in _SAVED_ROW_NUMBERS and _are_rising_numbers(data):
+        raise ValueError(
+            f"X's column {data.columns[0]!r} holds the row numbers that were saved with the table, "
+            "which are not observations. Leave it out, or rename it if the model should have it."
+        )
     if data.states is not None:
         return
     if is_wide and n_columns >= _MIN_SERIES_STEPS and n_states >= max(n_steps, 2):
@@ -312,6 +323,12 @@ def refuse_slips(X: Data, lengths: Lengths, data: Block, n_states: int) -> None:
             "is a sequence of characters, pass [np.array(list(x)) for x in X]; if they are "
             "labels, np.array(X)."
         )
+
+
+def _are_rising_numbers(data: Block) -> bool:
+    """Whether the first column is numbers that rise down the user's rows."""
+    some = np.array(data.in_row_order(data.values[:, 0])[:1000].tolist())
+    return some.dtype.kind in "iuf" and bool((some[1:] > some[:-1]).all())
 
 
 def _are_reads(labels: AnyArray) -> bool:
