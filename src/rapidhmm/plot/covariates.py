@@ -49,7 +49,7 @@ def effects(
     X, lengths
         As for `HMM.fit`.
     covariate : int or str, optional
-        A column of ``X``: by default the first covariate. A factor gets a bar for each level.
+        A column of ``X``: by default the first covariate. A factor gets a point for each level.
     on : {"long-run", "transitions", "start"}, optional
         By default the long run. It is the transitions if a state is never left, and the start if
         only that has covariates.
