@@ -43,9 +43,8 @@ class Distributions(Component):
 
     def checked(self, n_states: int) -> Self:
         checked = super().checked(n_states)
-        if (value := checked.probabilities) is not None and np.count_nonzero(
-            self.allowed
-        ) < value.size:
+        value = checked.probabilities
+        if value is not None and np.count_nonzero(self.allowed) < value.size:
             require(f"{self.name}_", value, self.allowed | (value == 0), "0 in this topology")
         return checked
 
@@ -68,7 +67,7 @@ class Distributions(Component):
 
     def update(self, totals: FloatArray) -> dict[str, FloatArray]:
         counts = self.with_prior(totals)
-        return {self.name: _core.normalise_counts(counts, self.probabilities, self.min_probability)}
+        return {self.name: distributions.estimate(counts, self.probabilities, self.min_probability)}
 
     def counted(self) -> tuple[str, ...]:
         return (self.name,) if len(self.estimated_values()) == 1 else ()
