@@ -9,7 +9,7 @@ static bool is_size(int64_t size, int64_t least) { return size >= least && size 
 static bool is_valid(const rhmm_glm *glm) {
     if (!glm || glm->n_rows < 0 || !glm->coefs || !is_size(glm->n_covariates, 0) ||
         !is_size(glm->n_states, 1) || !is_size(glm->n_responses, 1) ||
-        !is_size(glm->n_outcomes, 2) || !is_size(glm->n_responses * glm->n_outcomes, 2))
+        !is_size(glm->n_outcomes, 1) || !is_size(glm->n_responses * glm->n_outcomes, 1))
         return false;
     if (glm->n_covariates && !(glm->covariates && glm->centres)) return false;
     return glm->log_link ? glm->n_outcomes == 2 && glm->counts

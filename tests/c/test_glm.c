@@ -39,11 +39,11 @@ static void compare(int64_t n_outcomes) {
     for (int64_t at = 0; at < ROWS * STATES; at++) CHECK(fabs(logs[at] - wanted[at]) < 1e-12);
     for (int64_t at = 0; at < STATES * n_outcomes * 2; at++)
         CHECK(fabs(sums.gradient[at] - gradient[at]) < 1e-10);
-    glm.n_outcomes = 1;
+    glm.n_outcomes = 0;
     CHECK(rhmm_glm_logs(&glm, 0, logs) == RHMM_BAD_ARGUMENT);
     CHECK(rhmm_glm_sum(NULL, &sums) == RHMM_BAD_ARGUMENT);
 }
 
-static void logs_and_gradients_match_their_formulas(void) { compare(2), compare(3); }
+static void logs_and_gradients_match_their_formulas(void) { compare(1), compare(2), compare(3); }
 
 void run_tests(void) { RUN(logs_and_gradients_match_their_formulas); }

@@ -375,3 +375,13 @@ def test_moves_that_happen_only_far_from_the_centre_are_found(period, rng):
     with pytest.warns(hmm.DegenerateFitWarning, match="transitions separated"):
         model = hmm.CovariateHMM(2, Gaussian(), 1, random_state=0, n_init=3).fit(X).sorted()
     assert (model.predict(X) == states).all()
+
+
+@pytest.mark.parametrize("start_covariates", [(), [1]])
+def test_one_state_is_the_plain_model_so_states_can_be_compared(start_covariates, rng):
+    X, lengths = rng.normal(size=(200, 2)), [10] * 20
+    model = hmm.CovariateHMM(1, Gaussian(), [1], start_covariates=start_covariates)
+    expected = stats.norm(X[:, 0].mean(), X[:, 0].std()).logpdf(X[:, 0]).sum()
+    assert_allclose(model.fit(X, lengths).score(X, lengths), expected)
+    assert model.n_parameters_ == 2
+    assert hmm.compare_states(model, X, lengths, n_components=[1]).best.n_components == 1
