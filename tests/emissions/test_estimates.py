@@ -207,3 +207,12 @@ def test_degrees_are_refused_but_whole_turns_are_not(family, rng):
             HMM(1, family).fit(degrees)
     turned = angles + 2 * np.pi * rng.integers(-20, 20, 300)
     assert_allclose(HMM(1, family).fit(turned).means_, HMM(1, family).fit(angles).means_)
+
+
+def test_a_narrow_weibull_state_is_not_held_back_by_another_far_above_it(rng):
+    low, high = rng.weibull(200, 500), 1000 * rng.weibull(3, 500)
+    chain = {"startprob": [0.5, 0.5], "transmat": [[0.9, 0.1], [0.1, 0.9]]}
+    model = HMM.from_params(emissions=e.Weibull(), **chain, scales=[1, 1000], shapes=[20, 3])
+    shape, _, scale = stats.weibull_min.fit(low, 200, floc=0, scale=1)
+    model.fit(np.r_[low, high])
+    assert_allclose([model.shapes_[0, 0], model.scales_[0, 0]], [shape, scale], rtol=1e-3)

@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 _SHAPES = (1e-3, 1e14)
 _VARIANCE_OF_U = math.pi**2 / 6
 _MAX_U = 400.0  # where the density is nil anyway; exp(1.5 u) stays finite
+# The scaled recursion leaves a tiny posterior where the density is nil. Times exp(1.5 u), it would
+# outweigh all the real ones, and stop the shape from rising.
+_MIN_POSTERIOR = 1e-25
 _NEWTON_STEPS = 3
 _INITIAL_EM_STEPS = 2
 
@@ -120,6 +123,7 @@ class Weibull(FlooredOnScale):
 
     def _sums(self, block: Block, u: FloatArray, roots: FloatArray, gamma: FloatArray) -> Tilted:
         present = _terms(block)[0]
+        gamma = np.where(gamma > _MIN_POSTERIOR * gamma.max(initial=0), gamma, 0)
         weights = np.ascontiguousarray(gamma.T)[:, None] * present
         with np.errstate(under="ignore"):
             sum_of_u, below = cell_sums(weights, u), cell_sums(weights, roots)
