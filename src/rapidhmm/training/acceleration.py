@@ -15,9 +15,8 @@ from rapidhmm.training.batch import Batch
 from rapidhmm.training.estep import EStep, baum_welch
 
 PLAIN_ITERATIONS = 4  # many fits need no more
-_SLOW_RATE = (
-    0.5  # extrapolation begins once an iteration gains this share of what the one before did
-)
+# Extrapolation begins once an iteration gains this share of what the one before did.
+_SLOW_RATE = 0.5
 _FIRST_LIMIT, _GROWTH = 4.0, 4.0
 
 

@@ -119,7 +119,8 @@ class ModelList(Batch):
 
     def values(self) -> dict[str, FloatArray]:
         names = (name for part in self.models[0].components() for name in part.estimated_values())
-        return {name: np.array([model.values()[name] for model in self.models]) for name in names}
+        each = [model.values() for model in self.models]
+        return {name: np.array([values[name] for values in each]) for name in names}
 
     def overlaps(self, paths: Sequence[IntArray]) -> FloatArray:
         (model,), (data,), (path,) = self.models, self.datasets, paths

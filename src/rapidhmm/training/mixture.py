@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from rapidhmm._types import BoolArray, FloatArray
+from rapidhmm._types import BoolArray, FloatArray, IntArray
 from rapidhmm.data.block import Block
 from rapidhmm.distributions import MIN_PROBABILITY, log
 from rapidhmm.engine import recursions
 from rapidhmm.parameters import Parameters
 from rapidhmm.training import estep
-from rapidhmm.training.acceleration import PLAIN_ITERATIONS, Squarem, can_accelerate
-from rapidhmm.training.batch import ModelList
-from rapidhmm.training.em import Record, run_em
+from rapidhmm.training.acceleration import can_accelerate
+from rapidhmm.training.batch import Batch, ModelList
+from rapidhmm.training.em import Record
 from rapidhmm.training.estep import Totals
 from rapidhmm.training.fit import prepare_data
 from rapidhmm.training.monitor import ConvergenceMonitor, is_over
 from rapidhmm.training.plan import Plan
+from rapidhmm.training.runs import Runs
 
 # A sequence with a smaller responsibility may be left out of a cluster's E-step, which costs the
 # objective no more than this. One below the second must be, or the kernels would meet subnormals.
@@ -101,10 +102,14 @@ def log_likelihoods(clusters: Sequence[Cluster], models: Sequence[Parameters]) -
 
 @dataclass
 class _Iterate:
-    """A mixture with its data. It has what `Squarem` asks of a batch of one model."""
+    """A mixture with its data. It has what `Runs` asks of a `Batch` of one model."""
 
     clusters: Sequence[Cluster]
     mixture: Mixture
+    owners: ClassVar[IntArray] = np.zeros(1, np.int64)
+
+    def __len__(self) -> int:
+        return 1
 
     def e_step(self) -> tuple[FloatArray, MixtureTotals]:
         clusters, (models, weights) = self.clusters, self.mixture
@@ -151,19 +156,7 @@ def fit_mixture(
 ) -> MixtureRecord:
     pairs = zip(start.models, clusters, strict=True)
     accelerate = accelerate and all(can_accelerate(model, c.e_step) for model, c in pairs)
-    squarem: Any = Squarem(1)
-    history: list[FloatArray] = []
-
-    def adjust(iterate: _Iterate) -> _Iterate:
-        if accelerate and len(history) >= PLAIN_ITERATIONS:
-            iterate = squarem.adjust(iterate, history, np.zeros(1, np.int64))
-        return iterate
-
-    def is_done(objective: FloatArray, _: object) -> bool:
-        history.append(objective)
-        return is_over(monitor, objective.item())
-
-    last, found, previous = run_em(
-        _Iterate(clusters, start), squarem.e_step, _Iterate.m_step, is_done, monitor.n_iter, adjust
-    )
+    runs = Runs(cast(Batch, _Iterate(clusters, start)), accelerate)
+    runs.until(lambda runs: is_over(monitor, runs.history[-1].item()), monitor.n_iter)
+    last, found, previous = cast("Record[_Iterate, MixtureTotals]", runs.record)
     return Record(last.mixture, found, previous.mixture)
