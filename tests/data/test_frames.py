@@ -143,6 +143,7 @@ def test_two_columns_may_share_a_label():
         (pl.DataFrame({"id": [1]}), "id", "X is empty"),
         (pl.DataFrame({"id": [1], "a": [1]}).clear(), "id", "X is empty"),
         (pd.DataFrame({"a": [1]}), "id", r"lengths is 'id', .* columns, \['a'\]"),
+        (np.ones(3), pd.Series([1, 2, 2]).value_counts(), "sorted by size"),
         (np.ones(3), "id", "lengths is the name 'id', but X is not a frame"),
         (pd.DataFrame({"id": [1, None], "a": 1}).groupby("id"), None, r"X\[1\] is in none"),
         (pd.DataFrame({"id": [1], "a": 1}).groupby("id"), [1], "lengths must be None"),

@@ -392,4 +392,17 @@ def read_lengths(lengths: Any, n_steps: int, of: str) -> IntArray:
             f"{error} It has an entry for each step. If those are known states, pass them as "
             "states=; if they tell the sequences apart, name their column in a frame."
         ) from None
+    if _are_sorted_counts(lengths, array):
+        raise ValueError(
+            f"lengths looks like the result of value_counts(), which is sorted by size, and not as "
+            f"the sequences are in {of}. Name the column of ids as lengths or, if this order is "
+            "right, pass lengths.to_numpy()."
+        )
     return array
+
+
+def _are_sorted_counts(lengths: Any, array: IntArray) -> bool:
+    if getattr(lengths, "name", None) != "count" or array[0] == array[-1]:
+        return False
+    ids = frames.index_of(lengths)
+    return ids is not None and not ids.is_monotonic_increasing and bool(max(np.diff(array)) <= 0)

@@ -254,8 +254,10 @@ class ParameterHolder(Estimator):
 
     def _check_width(self, parameters: Parameters, data: Block) -> None:
         if data.values.shape[1] != parameters.n_columns:
+            advice = " If each row is a sequence, pass np.asarray(X)[:, :, None]."
             raise ValueError(
                 f"X has {data.n_columns} columns, but the model takes {parameters.n_columns}."
+                + (advice if parameters.n_columns == 1 else "")
             )
 
     def _deriving(self, attribute: str) -> str | None:
