@@ -13,12 +13,16 @@ add_custom_command(
   VERBATIM)
 if(SKBUILD_SABI_COMPONENT)
   set(stable_abi USE_SABI 3.11)
+  set(optimisation -O2)
+else()
+  # A free-threaded Python counts references in longer code, which would take the wheel over 2 MB.
+  set(optimisation -Os)
 endif()
 python_add_library(_core MODULE WITH_SOABI ${stable_abi} _core.c)
 target_link_libraries(_core PRIVATE rapidhmm)
 # Cython marks most of its helpers as inline, and so doubles the bridge's size for little speed.
 if(NOT MSVC)
-  target_compile_options(_core PRIVATE -DCYTHON_INLINE= $<$<CONFIG:Release>:-O2>)
+  target_compile_options(_core PRIVATE -DCYTHON_INLINE= $<$<CONFIG:Release>:${optimisation}>)
 endif()
 # The headers of a free-threaded Python on Windows do not say that it is one.
 if(WIN32 AND SKBUILD_SOABI MATCHES "^cp[0-9]+t")
