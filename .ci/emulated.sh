@@ -75,7 +75,7 @@ stage_aarch64_python() {
     local place=${KEEP:-$work}/aarch64-python
     local site=$place/python/lib/python$emulated_version/site-packages
     use_qemu
-    install_python linux-aarch64 aarch64-manylinux_2_28 pytest pandas
+    install_python linux-aarch64 aarch64-manylinux_2_28 --extra test
     install_package aarch64-linux-gnu-gcc _core.abi3.so -lm \
         -I"$place/python/include/python$emulated_version"
     # This script becomes sys.executable, so that the tests can start another Python.
