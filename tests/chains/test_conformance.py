@@ -191,6 +191,8 @@ def test_the_two_halves_make_an_iteration(name):
 
 
 @EVERY
+# The first few sequences are too few not to separate their first states.
+@pytest.mark.filterwarnings("ignore:The first states are separated")
 def test_partial_fit_nears_the_fit_to_all_the_data_even_through_a_file(name, tmp_path):
     X, lengths = draw(CASES[name], 6000)[0], [200] * 30
     model = CASES[name].make(means=MEANS * 0.7 + 0.5, covars=[2, 2, 2])

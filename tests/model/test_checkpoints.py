@@ -141,7 +141,7 @@ def test_the_first_release_read_some_frames_as_objects(hold, rng, tmp_path, monk
     objects = every_family.Frame(frame.to_numpy(object, na_value=None), list(frame))
     model, path = hmm.PoissonHMM(2, n_iter=4, tol=-np.inf, random_state=0), tmp_path / "fit.hmm"
     interrupt(model, Shelf([objects]) if hold is Shelf else objects, path, monkeypatch)
-    monkeypatch.setattr(fit, "start_values", None)
+    monkeypatch.setattr(fit, "template_for", None)
     with pytest.raises(ValueError, match="differs in: data"):
         model.fit(hold([frame[::-1]]), checkpoint=path)
     assert model.fit(hold([frame]), checkpoint=path).monitor_.iter == 4

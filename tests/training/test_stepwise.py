@@ -205,3 +205,31 @@ def test_rare_outcomes_keep_their_weight_through_a_file(family, rng, tmp_path):
     model = hmm.HMM(1, family).fit(X[100:])
     model.save(tmp_path / "model")
     assert_same(hmm.load(tmp_path / "model").partial_fit(X[:100]), model.partial_fit(X[:100]), 1e-6)
+
+
+@pytest.mark.parametrize("family", [e.Gaussian(), e.Gamma(), e.GLM("gamma")], ids=repr)
+def test_a_regime_on_one_value_is_found_and_named(family):
+    truth = np.arange(1200) // 50 % 2
+    X = np.where(truth, np.random.default_rng(0).gamma(30, 2 / 3, 1200), 5.0)
+    model = hmm.HMM(2, family, random_state=0)
+    for batch in np.split(X, 4):
+        with pytest.warns(hmm.DegenerateFitWarning, match="collapsed onto repeated values"):
+            model.partial_fit(batch)
+    assert np.diag(model.transmat_).min() > 0.97
+
+
+def test_separation_is_named_once_there_are_enough_steps(rng):
+    x = rng.normal(size=50)
+    X = np.c_[x, x > 0]
+    with pytest.warns(hmm.DegenerateFitWarning):
+        model = hmm.HMM(1, e.GLM("binomial", 0)).fit(X)
+    model.partial_fit(X[:40], decay=1)
+    with pytest.warns(hmm.DegenerateFitWarning, match="column 1 separated"):
+        model.partial_fit(X, decay=1)
+
+
+def test_a_series_that_comes_one_step_at_a_time_is_named(rng):
+    X = rng.normal(np.arange(400) // 50 % 2 * 4)[:, None]
+    model = hmm.GaussianHMM(2, random_state=0).fit(X).partial_fit(X[:1])
+    with pytest.warns(hmm.DegenerateFitWarning, match="one step at a time"):
+        list(map(model.partial_fit, X[:100]))

@@ -37,6 +37,7 @@ MIN_EIGENVALUE = 1e-10
 MIN_STEPS = 2.5
 # With a smaller expected count, in steps, an estimate rests on nothing.
 MIN_COUNT = 1e-3
+_ON_FLOOR = 2  # a spread within this factor of its floor is set by it
 _UNSET: Any = None
 
 
@@ -140,10 +141,16 @@ class Floored(Emissions):
         family = super().following(earlier)
         if self.floor_kind is None or (self.floor_kind == CHOSEN).any():
             return family
-        if getattr(earlier, "floor_kind", None) is not None and repr(earlier) == repr(self):
+        is_merged = repr(earlier) == repr(self) and earlier.floor_kind is not None
+        if is_merged:
             step_weight = np.minimum(self.step_weight, earlier.step_weight)
             family = family.with_values(self._merged(earlier) | {"step_weight": step_weight})
-        return family.with_values({"floor_factor": np.minimum(family._spread_over_floor(), 1)})
+        ratios, kinds = family._spread_over_floor(), family.floor_kind
+        # A state that a small batch's floor finds below it has not collapsed onto that floor.
+        is_new = earlier.floor_kind != NUMERICAL if is_merged else True
+        is_crude = is_new & (kinds == NUMERICAL) & (ratios < _ON_FLOOR).any(axis=0)
+        kinds = np.where(is_crude, ROUNDING, kinds)
+        return family.with_values({"floor_factor": np.minimum(ratios, 1), "floor_kind": kinds})
 
     def floor_ratios(self) -> FloatArray:
         return np.empty(0) if self.floor is None else self._spread_over_floor().ravel()
@@ -176,7 +183,7 @@ class Floored(Emissions):
 
     def _column_on_floor(self, kind: float) -> IntArray:
         """For each state, a column in which it is on a floor of this kind, or -1."""
-        (floor, kinds), near = self._floors(), 1 + 1e-5 if kind == CHOSEN else 2
+        (floor, kinds), near = self._floors(), 1 + 1e-5 if kind == CHOSEN else _ON_FLOOR
         columns = _core.first_at_floor(self.spreads(), floor, near, MIN_EIGENVALUE, kinds, kind)
         if self.occupancy is None or max(columns.tolist()) < 0:
             return columns

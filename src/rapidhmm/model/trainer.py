@@ -178,9 +178,7 @@ class Trainer(ParameterHolder):
     ) -> list[Warning]:
         """Take the result of a fit. Returns what the user must be told."""
         parameters, totals, previous = fitted
-        unit = 1.0 if data.weights is None else float(data.weights.max())
-        sums = totals.chain if totals else None
-        report = report_on(parameters, sums, unit, list(data.columns or range(data.n_columns)))
+        report = report_on(parameters, totals.chain if totals else None, data)
         report.given, report.frozen = plan.given, plan.frozen
         report.is_weighted = data.weights is not None and bool((data.weights != 1).any())
         if plan.constraints:  # the settings may change before the count is asked for
@@ -250,6 +248,11 @@ class Trainer(ParameterHolder):
         self
             The updated model.
 
+        Warns
+        -----
+        DegenerateFitWarning
+            As for `fit`, once there have been 100 steps for each state.
+
         Examples
         --------
         >>> from rapidhmm import PoissonHMM
@@ -259,7 +262,7 @@ class Trainer(ParameterHolder):
         [[2.]]
         [[4.]]
         """
-        from rapidhmm.training.online import check_step, learn_from_batch
+        from rapidhmm.training.online import check_step, learn_from_batch, unsound_parts
 
         self._require_usual_fit("partial_fit")
         check_step(decay, step_size)
@@ -279,6 +282,8 @@ class Trainer(ParameterHolder):
             data.columns = data.columns or self._columns
         self._adopt(fitted, data)
         self._online, self.monitor_ = online, monitor
+        if sentences := unsound_parts(fitted, online, data):
+            warnings.warn(DegenerateFitWarning(" ".join(sentences[:_MAX_SENTENCES])), stacklevel=2)
         return self
 
     @shares_docs(fit)

@@ -24,7 +24,8 @@ from rapidhmm.training.estep import EStep, Totals
 from rapidhmm.training.init.choice import choose_starts
 from rapidhmm.training.init.starts import Starts
 from rapidhmm.training.init.subsample import training_sample
-from rapidhmm.training.monitor import ConvergenceMonitor, is_over
+from rapidhmm.training.monitor import ConvergenceMonitor, default_tol, has_converged, is_over
+from rapidhmm.training.online_state import count_steps
 from rapidhmm.training.plan import Plan, lacks_nothing
 from rapidhmm.training.progress import Progress
 from rapidhmm.training.runs import Runs
@@ -62,7 +63,8 @@ def fit_parameters(
             return Record(start, None, start)
         batch = as_batch([start], [data], e_step, plan.n_threads)
     else:
-        start, batch = _first_batch(plan, data, e_step, least, progress)
+        template = template_for(plan, data, e_step, least)
+        start, batch = template.model, _first_batch(plan, template, data, e_step, progress)
     runs = Runs(batch, plan.accelerates and can_accelerate(start, e_step), monitor.history)
 
     def is_last(runs: Runs) -> bool:
@@ -100,33 +102,40 @@ def prepare_data(data: Data, viterbi: bool) -> tuple[Data | Block, EStep]:
     return counted, estep.viterbi if viterbi else estep.baum_welch
 
 
-def start_values(plan: Plan, data: Dataset, e_step: EStep, least: float) -> Parameters:
-    return _first_batch(plan, data, e_step, least, None)[1][0]
+def start_values(plan: Plan, data: Dataset, e_step: EStep, converge: bool = False) -> Parameters:
+    """A short run of the search may end on a saddle point. To ``converge`` is to go on from it."""
+    template = template_for(plan, data, e_step, MIN_PROBABILITY)
+    batch = _first_batch(plan, template, data, e_step, None)
+    if not (converge and template.search and plan.n_init > 1):
+        return batch[0]
+    tol = default_tol(count_steps(data), 1 if data.weights is None else min(data.weights.max(), 1))
+    runs = Runs(batch, can_accelerate(template.model, e_step))
+    runs.until(lambda runs: has_converged(runs.history, tol, is_patient=True), plan.n_iter)
+    return runs.record.previous.opened(frozenset(plan.given))[0]
 
 
 def _first_batch(
-    plan: Plan, data: Dataset, e_step: EStep, least: float, progress: Progress | None
-) -> tuple[Parameters, Batch]:
-    """A model of the right kind, and a batch that holds the start values alone."""
-    template, needs = template_for(plan, data, e_step, least)
-    if needs is None:
-        return template, as_batch([template], [data], e_step, plan.n_threads)
-    sample, rng = needs
+    plan: Plan, template: Template, data: Dataset, e_step: EStep, progress: Progress | None
+) -> Batch:
+    """A batch that holds the start values alone."""
+    if template.search is None:
+        return as_batch([template.model], [data], e_step, plan.n_threads)
+    sample, rng = template.search
 
-    def search(template: Parameters) -> Batch:
-        starts = Starts([template], [sample], plan.given, e_step, plan.n_threads)
+    def search(model: Parameters) -> Batch:
+        starts = Starts([model], [sample], plan.given, e_step, plan.n_threads)
         whole = None if len(sample) == len(data) else data
         return choose_starts(plan, starts, whole, [rng], progress)
 
     if plan.constraints:
         from rapidhmm.training.init.relaxation import constrained_start
 
-        start = constrained_start(plan, template, sample, e_step, lambda model: search(model)[0])
-    elif (batch := search(template)).datasets[0] is data:
-        return template, batch
+        start = constrained_start(plan, template.model, sample, e_step, lambda p: search(p)[0])
+    elif (batch := search(template.model)).datasets[0] is data:
+        return batch
     else:
         start = batch[0]
-    return template, as_batch([start], [data], e_step, plan.n_threads)
+    return as_batch([start], [data], e_step, plan.n_threads)
 
 
 def template_for(plan: Plan, data: Dataset, e_step: EStep, least: float) -> Template:

@@ -121,7 +121,7 @@ class _Search:
             plan, data = clusters[k].plan, clusters[k].data
             template = plan.prepared(data, MIN_PROBABILITY)
             self.plans[k] = _PlanForPart(**vars(replace(plan, random_state=rng)), template=template)
-            starts[k] = start_values(self.plans[k], data, clusters[k].e_step, MIN_PROBABILITY)
+            starts[k] = start_values(self.plans[k], data, clusters[k].e_step)
         self.given = Mixture([starts[k] for k in self.firsts], np.full(n, 1 / n))
         is_chosen = _some(lengths, lengths > 0, _SAMPLE_STEPS, _SAMPLE_SEQUENCES * n, rng)
         if not is_chosen.all():
@@ -227,7 +227,7 @@ class _Search:
             plan = replace(plan, n_init=min(plan.n_init, _QUICK_STARTS))
             seen = _some(self.lengths, is_member, _QUICK_STEPS, 1, self.rng)
         try:
-            model = start_values(plan, cluster.chosen(seen), cluster.e_step, MIN_PROBABILITY)
+            model = start_values(plan, cluster.chosen(seen), cluster.e_step)
             model = _adapted(cluster, model, is_member.astype(float), 1)
         except ValueError:  # they hold too little to start from, as when all is missing
             return None

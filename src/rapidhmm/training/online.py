@@ -21,7 +21,7 @@ from rapidhmm.distributions import MIN_PROBABILITY
 from rapidhmm.emissions.base import Emissions
 from rapidhmm.engine import passes
 from rapidhmm.parameters import Parameters
-from rapidhmm.training import estep, fit
+from rapidhmm.training import estep, fit, report
 from rapidhmm.training.estep import Totals
 from rapidhmm.training.online_state import OnlineState, Snapshot, count_steps
 from rapidhmm.training.plan import Plan
@@ -30,6 +30,8 @@ from rapidhmm.training.plan import Plan
 _DRAWS_PER_STEP, _MIN_DRAWS = 20, 20_000
 # Start values from fewer steps than this, for each state, are chosen again when more have come.
 _STEPS_TO_START = 100
+# If more of the recent steps than this began a sequence, single steps are a habit and no accident.
+_MAX_SHARE_OF_STARTS = 0.75
 
 
 def check_step(decay: float, step_size: float | None) -> None:
@@ -87,6 +89,20 @@ def learn_from_batch(
     return fitted, after
 
 
+def unsound_parts(fitted: Parameters, seen: OnlineState, data: Block) -> list[str]:
+    """What a fit would warn of in the running statistics, once they stand for enough steps."""
+    unit = report.step_unit(data)
+    if seen.totals is None or seen.n_steps < _STEPS_TO_START * fitted.n_states * unit:
+        return []
+    counts = seen.totals.chain.counts
+    if len(data) == 1 < fitted.n_states and counts[-1].sum() > _MAX_SHARE_OF_STARTS * counts.sum():
+        return [
+            "partial_fit is being given one step at a time. Each batch is a sequence of its own, "
+            "so it sees no transition. Pass long batches, or use stream() to follow one series."
+        ]
+    return report.report_on(fitted, seen.totals.chain, data).warnings
+
+
 def _joined(*batches: Block) -> Block:
     """A copy, since the user may fill the same array with the next batch."""
     kinds = {batch.values.dtype.kind for batch in batches}
@@ -110,7 +126,7 @@ def _step(
 ) -> tuple[Parameters, OnlineState]:
     data, e_step = fit.prepare_data(data, plan.viterbi)
     if present is None:
-        start, seen = fit.start_values(plan, data, e_step, MIN_PROBABILITY), None
+        start, seen = fit.start_values(plan, data, e_step, converge=True), None
     else:
         if seen and not seen.is_behind(present):  # the user has changed the parameters since
             seen = OnlineState(seen.n_steps)

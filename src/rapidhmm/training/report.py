@@ -12,6 +12,7 @@ import numpy as np
 from rapidhmm._types import AnyArray, IntArray
 from rapidhmm.chains.chain import ChainTotals
 from rapidhmm.data.block import Block
+from rapidhmm.data.dataset import Dataset
 from rapidhmm.emissions.base import Emissions
 from rapidhmm.emissions.floor import MIN_COUNT
 from rapidhmm.engine.passes import each_block
@@ -66,22 +67,31 @@ class FitReport:
         return report
 
 
-def report_on(
-    fitted: Parameters, totals: ChainTotals | None, unit: float, columns: list[Any]
-) -> FitReport:
-    """``totals`` are from the last E-step if there was one."""
-    report, chain = FitReport(), fitted.chain
-    if totals is None:
-        return report
-    observed = [columns[c] for c in fitted.roles.observed(len(columns))]
+def step_unit(data: Dataset) -> float:
+    """The weight against which an expected count is judged."""
+    return 1.0 if data.weights is None else float(data.weights.max())
+
+
+def _degeneracies(fitted: Parameters, totals: ChainTotals, data: Dataset) -> list[str]:
+    """A sentence for each state that has collapsed, and for covariates that separate outcomes."""
+    found, chain, columns = [], fitted.chain, list(data.columns or range(data.n_columns))
     for part, sums, positions in (
         (chain.transitions, totals.transitions, chain.columns),
         (chain.start, totals.start, chain.start_columns),
     ):
         own = [columns[c] for c in positions]
-        separated = [] if sums is None else part.separations(sums, own, unit)
-        report.warnings += separated or part.degeneracies(own)
-    report.warnings += fitted.family.degeneracies(observed)
+        separated = [] if sums is None else part.separations(sums, own, step_unit(data))
+        found += separated or part.degeneracies(own)
+    observed = [columns[c] for c in fitted.roles.observed(len(columns))]
+    return found + fitted.family.degeneracies(observed)
+
+
+def report_on(fitted: Parameters, totals: ChainTotals | None, data: Dataset) -> FitReport:
+    """``totals`` are from the last E-step if there was one."""
+    report, chain = FitReport(), fitted.chain
+    if totals is None:
+        return report
+    report.warnings = _degeneracies(fitted, totals, data)
     report.is_collapsed = bool(report.warnings) and fitted.family.has_collapsed()
     report.no_data = {
         name: np.flatnonzero(entries).tolist()
@@ -89,7 +99,7 @@ def report_on(
         if not (fitted.constraints and name in fitted.constraints.names)
     }
     counts = totals.counts
-    leaving, least = counts[:-1].sum(axis=1), MIN_COUNT * unit
+    leaving, least = counts[:-1].sum(axis=1), MIN_COUNT * step_unit(data)
     if leaving.min() >= least or chain.empties_states:
         return report
     has_prior, allowed = chain.transitions.log_prior() != 0, chain.transitions.allowed
