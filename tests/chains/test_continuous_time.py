@@ -163,6 +163,30 @@ def test_a_blank_row_changes_nothing_and_known_states_mark_an_entry(blocks):
     assert_allclose(model.generator_, expected.generator_)
 
 
+def test_a_fit_is_refused_if_the_data_does_not_show_the_entries():
+    X = [np.c_[np.digitize(x[:, 0], [1.5, 15]), x[:, 1]] for x in patients(100, exact=True)]
+    scaled = [x * [1, 365] for x in X]
+    model = ContinuousTimeHMM(3, Categorical(), 1, exact_entry=[2], random_state=0)
+    model.emissionprob_ = [[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8]]
+    with pytest.raises(ValueError, match="does not show which rows are in a state of exact_entry"):
+        model.fit(scaled)
+    model.emissionprob_ = [[0.9, 0.1, 0], [0.1, 0.9, 0], [0, 0, 1]]
+    assert_allclose(model.fit(scaled).generator_ * 365, model.fit(X).generator_, atol=0.01)
+
+
+def test_no_sequence_begins_in_an_exact_state_that_states_does_not_mark():
+    X = [x[:, :2] for x in patients(150, exact=True)]
+    states = [np.where(x[:, 0] > 15, 2, -1) for x in X]
+    X = [np.where([True, False] & (x > 15), np.nan, x * [1, 365]) for x in X]
+    model = ContinuousTimeHMM(3, Gaussian(), 1, exact_entry=[2], random_state=0)
+    assert model.fit(X, states=states).startprob_[2] == 0
+    living = model.means_[:2, 0].argsort()
+    assert_allclose(model.generator_[living, 2] * 365, Q[:2, 2], atol=0.1)
+    model.startprob_ = [0.4, 0.4, 0.2]
+    with pytest.raises(ValueError, match="give it 0 in startprob_"):
+        model.fit(X, states=states)
+
+
 def test_transitions_sojourns_and_forecasts():
     model, X = driven(exact_entry=["dead"], state_names=["well", "ill", "dead"]), patients(1)[0][:1]
     assert_allclose(model.transitions_over(2.5), linalg.expm(Q * 2.5), atol=1e-14)

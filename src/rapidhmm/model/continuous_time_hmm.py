@@ -11,10 +11,19 @@ from rapidhmm._types import ArrayLike, BoolArray, ByParameter, Data, FloatArray,
 from rapidhmm.chains.topology import read_topology
 from rapidhmm.checks import as_floats, check_choice, check_count, require
 from rapidhmm.data.columns import Columns
+from rapidhmm.data.dataset import Dataset
 from rapidhmm.docstrings import shares_docs
 from rapidhmm.emissions.base import Emissions
+from rapidhmm.engine import recursions
 from rapidhmm.model.hmm import HMM
 from rapidhmm.model.trainer import N_INIT, N_ITER, TOL
+from rapidhmm.parameters import Parameters
+from rapidhmm.training.fit import Fitted
+from rapidhmm.training.monitor import ConvergenceMonitor
+from rapidhmm.training.plan import Plan
+
+_CHECKED_STEPS = 20_000
+_MAX_SHARE_IN_DOUBT = 0.02
 
 
 @shares_docs(HMM)
@@ -176,6 +185,25 @@ class ContinuousTimeHMM(HMM):
             )
         )
 
+    def _open_to_fit(self, plan: Plan, *arguments: Any) -> Dataset:
+        """With ``states``, a sequence begins in an exact state only if its first step says so."""
+        data, exact = super()._open_to_fit(plan, *arguments), self._exact_states()
+        is_free = self.start == "free" and "startprob" not in plan.frozen | plan.given.keys()
+        is_tied = plan.constraints and "startprob" in plan.constraints.names
+        if exact and data.states is not None and is_free and not is_tied:
+            first = self._topology()[0].copy()
+            first[list(exact)] &= np.isin(exact, data.states[data.starts])
+            if first.any():
+                plan.given = {**plan.given, "startprob": first / first.sum()}
+        return data
+
+    def _conclude(
+        self, plan: Plan, data: Dataset, fitted: Fitted, monitor: ConvergenceMonitor
+    ) -> list[Warning]:
+        if (exact := self._exact_states()) and fitted[1]:
+            _require_shown_entries(fitted[0], data, exact)
+        return super()._conclude(plan, data, fitted, monitor)
+
     def _topology(self) -> tuple[BoolArray, BoolArray]:
         """Self-transitions are always allowed, and a state in ``exact_entry`` is absorbing."""
         n, exact = self._n_states(), list(self._exact_states())
@@ -197,3 +225,28 @@ class ContinuousTimeHMM(HMM):
             given, time=self.time, time_unit=self.time_unit, exact_entry=self._exact_states()
         )
         return super()._components() | {"transitions": transitions}
+
+
+def _require_shown_entries(fitted: Parameters, data: Dataset, exact: tuple[int, ...]) -> None:
+    """A hidden entry sets a density against a probability, so the unit of time decides the fit."""
+    weights = np.ones(len(data.lengths)) if data.weights is None else data.weights
+    chosen = np.flatnonzero(weights > 1e-3 * weights.max())
+    chosen = chosen[:: 1 + int(data.lengths[chosen].sum()) // _CHECKED_STEPS]
+    block = data.take(data.starts[chosen], data.lengths[chosen], chosen)
+    gamma = np.empty((len(block), fitted.n_states))
+    recursions.posteriors(fitted.chain.kernel, fitted.scores, block, gamma)
+    shares = gamma[:, exact].sum(axis=1)
+    if block.states is None:
+        in_doubt = np.minimum(shares, 1 - shares)[fitted.family.is_observed(fitted.observed(block))]
+        cure = (
+            "Give that state a value that only it emits, by zeros in fixed or in a start value "
+            "such as emissionprob_, or mark its entries in states."
+        )
+    else:
+        in_doubt = shares[block.starts][block.states[block.starts] < 0]
+        cure = "Leave out the sequences that begin in that state, and give it 0 in startprob_."
+    if in_doubt.sum() > 0.5 + _MAX_SHARE_IN_DOUBT * shares.sum():
+        raise ValueError(
+            "The data does not show which rows are in a state of exact_entry, so the fit would "
+            f"depend on the unit of time. {cure}"
+        )
