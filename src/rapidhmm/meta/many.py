@@ -80,7 +80,7 @@ def _arguments(number: int, item: Any) -> Arguments:
     if hasattr(item[1], "columns") or (np.isscalar(item[0]) and not isinstance(item[0], str)):
         raise ValueError(
             f"datasets[{number}] is a pair, which must be (X, lengths). For a groupby, pass "
-            "[frame for _, frame in groups]; for two sequences, a list."
+            "[frame for _, frame in groups], without the ids; for two sequences, a list."
         )
     return Arguments(*item)
 
