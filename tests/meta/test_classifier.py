@@ -118,6 +118,37 @@ def test_bad_input_is_refused_and_changes_nothing(ramps):
         make().predict(ramps)
 
 
+def test_a_column_of_the_table_is_not_matched_to_the_ids(ramps):
+    pd = pytest.importorskip("pandas")
+    ids = np.repeat(np.arange(18), list(map(len, ramps)))
+    frame = pd.DataFrame({"id": ids, "x": np.concatenate(ramps)})
+    with pytest.raises(ValueError, match="labels has an entry for each row of X"):
+        make().fit(frame, pd.Series(np.array(LABELS)[ids]), lengths="id")
+    with pytest.raises(ValueError, match="sample_weight has an entry for each row of X"):
+        make().model.fit(frame, "id", sample_weight=frame["id"] + 1)
+    by_id = pd.Series(np.resize(LABELS, len(frame))).rename_axis("id")  # of more ids than X has
+    assert make().fit(frame, by_id, lengths="id").predict(ramps).tolist() == LABELS
+
+
+def test_labelled_priors_are_matched_to_the_classes(ramps, tmp_path):
+    counted = pytest.importorskip("pandas").Series(LABELS).value_counts(normalize=True)
+    for priors in counted, counted.to_dict():
+        make(priors=priors).fit(ramps, LABELS).save(tmp_path / "file")
+        assert_allclose(hmm.load(tmp_path / "file").priors_, [1 / 3, 2 / 3])
+
+
+@pytest.mark.parametrize("is_response", [False, True])
+def test_a_level_that_one_class_lacks_can_be_scored(rng, is_response):
+    pd = pytest.importorskip("pandas")
+    levels = [rng.choice(list(own), 40) for own in ["ab", "abc"] * 4]
+    frames = [
+        pd.DataFrame({"x": rng.normal(n % 2 * 2, 1, 40), "g": g}) for n, g in enumerate(levels)
+    ]
+    family = hmm.emissions.GLM("categorical", "x") if is_response else hmm.emissions.Regression("g")
+    classifier = hmm.SequenceClassifier(hmm.HMM(1, family)).fit(frames, [0, 1] * 4)
+    assert classifier.score(frames, [0, 1] * 4) == 1
+
+
 def test_a_saved_or_pickled_classifier_gives_the_same_bits(ramps, tmp_path):
     classifier = make().fit(ramps, LABELS)
     classifier.save(tmp_path / "file")

@@ -154,6 +154,11 @@ def read_by_sequence(argument: Data, data: Block, name: str) -> Any:
         if len(data.lengths) < len(data):  # X may be a series with a sequence in each cell
             frames.require_same_order(argument, data.index, name)
         return argument
+    if len(keys) == len(data) > len(data.ids) and _has_index(argument, data.index):
+        raise ValueError(
+            f"{name} has an entry for each row of X, but must have one for each sequence, as "
+            'from frame.groupby("id")["column"].first().'
+        )
     values = list(argument.values()) if isinstance(argument, Mapping) else list(argument)
     by_id, ids = dict(zip(keys, values, strict=True)), data.ids.tolist()
     if len(by_id) == len(keys) and all(map(by_id.__contains__, ids)):
@@ -162,6 +167,12 @@ def read_by_sequence(argument: Data, data: Block, name: str) -> Any:
         return argument  # its index is no list of ids
     absent = next(own for own in ids if own not in by_id)
     raise ValueError(f"{name} has no entry for the id {absent!r}.")
+
+
+def _has_index(argument: Data, index: Any) -> bool:
+    """Whether a series is labelled as X's rows are, whose numbers could pass for the ids."""
+    own = None if isinstance(argument, Mapping) else frames.index_of(argument)
+    return own is not None and own.equals(index) and own.names == index.names
 
 
 def read_weights(sample_weight: Data, data: Block) -> FloatArray:

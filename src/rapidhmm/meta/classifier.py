@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rapidhmm._types import AnyArray, ArrayLike, Data, FloatArray, IntArray, Lengths
+from rapidhmm._types import AnyArray, ArrayLike, Data, FloatArray, Lengths
 from rapidhmm.checks import check_choice, check_shape, require
 from rapidhmm.data import frames
 from rapidhmm.data.arguments import read_by_sequence
@@ -35,7 +35,8 @@ class SequenceClassifier(ModelPerGroup):
     model : HMM
         The pattern for every class, with any start values that you assigned. It is not changed.
     priors : {"frequency", "uniform"} or array-like of shape (classes,), default="frequency"
-        Each class's probability before a sequence is seen, in the order of ``classes_``.
+        Each class's probability before a sequence is seen, in the order of ``classes_``. A dict or
+        a pandas series of the classes is matched by label.
 
     Attributes
     ----------
@@ -110,7 +111,7 @@ class SequenceClassifier(ModelPerGroup):
         if not totals.all():
             empty = classes.tolist()[totals.argmin()]
             raise ValueError(f"sample_weight is zero for every sequence of the class {empty!r}.")
-        priors = self._priors(totals)
+        priors = self._priors(totals, classes.tolist())
 
         # Chosen by weight, the sequences keep their numbers in messages.
         steps, names = steps_of(data), [f"the class {label!r}" for label in classes.tolist()]
@@ -174,9 +175,12 @@ class SequenceClassifier(ModelPerGroup):
     def _shares(self) -> FloatArray:
         return self.priors_
 
-    def _priors(self, totals: FloatArray) -> FloatArray:
-        if not isinstance(self.priors, str):
-            return checked_shares("priors", self.priors, len(totals), "class")
+    def _priors(self, totals: FloatArray, classes: list[Any]) -> FloatArray:
+        priors: Any = self.priors
+        if (keys := frames.keys_of(priors)) and set(keys) == set(classes):
+            priors = [dict(priors.items())[label] for label in classes]
+        if not isinstance(priors, str):
+            return checked_shares("priors", priors, len(totals), "class")
         if check_choice("priors", self.priors, ("frequency", "uniform")) == "uniform":
             totals = np.ones(len(totals))
         return np.asarray(totals / totals.sum())
@@ -219,13 +223,16 @@ def _read_labels(labels: Any, data: Block) -> AnyArray:
 
 
 def _with_one_alphabet(model: HMM, data: Block) -> HMM:
-    """A model that knows the symbols of every class, so that their likelihoods can be compared."""
-    prefixes = [n.removesuffix("symbols") for n in model._specs() if n.endswith("symbols")]
-    if not prefixes:
+    """A model that knows every class's symbols and factor levels, so that each can score all."""
+    may_have_factors = data.values.dtype.kind not in "biuf" or data.categories
+    endings = ("symbols", "_levels") if may_have_factors else ("symbols",)
+    if not (names := [name for name in model._specs() if name.endswith(endings)]):
         return model
     model, pooled = deepcopy(model), deepcopy(model).set_params(n_init=1, n_iter=0, verbose=False)
     pooled.fit(steps_of(data), data.lengths)
-    for prefix in prefixes:
-        numbers: IntArray = np.arange(getattr(pooled, f"{prefix}emissionprob_").shape[1])
-        setattr(model, f"{prefix}symbols_", getattr(pooled, f"{prefix}symbols_", numbers))
+    for name in names:
+        if hasattr(pooled, f"{name}_"):
+            setattr(model, f"{name}_", getattr(pooled, f"{name}_"))
+        elif hasattr(pooled, table := name.removesuffix("symbols") + "emissionprob_"):
+            setattr(model, f"{name}_", np.arange(getattr(pooled, table).shape[1]))
     return model
