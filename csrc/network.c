@@ -232,6 +232,29 @@ static bool prepare_for_beams(rhmm_network *network, const rhmm_graph *graph) {
     return allocated;
 }
 
+/* ---- What a best path needs ---------------------------------------------------------------- */
+
+/* One value is copied by itself in the time that so many are as part of a row. */
+#define SCATTERED_COPY_COST 4
+
+/* A path in an emitting state with one arc into it took that arc, whatever the values were. */
+static bool list_deciding(rhmm_network *network) {
+    int64_t width = network->kernels->width, n_positions = network->n_tiles * width, count = 0;
+    int32_t *deciding = allocate(n_positions, sizeof *deciding);
+    if (!deciding) return false;
+    for (int64_t p = 0; p < n_positions; p++) {
+        const int64_t *first = network->first_arc + p;
+        if (p < network->n_emitting && first[1] - first[0] < 2) continue;
+        for (int64_t at = first[0]; at < first[1]; at++)
+            count += !deciding[network->arcs[at].source]++;
+        if (count * SCATTERED_COPY_COST > n_positions) return free(deciding), true;
+    }
+    for (int32_t p = 0; p < n_positions; p++)
+        if (deciding[p]) deciding[network->n_deciding++] = p;
+    network->deciding = deciding;
+    return true;
+}
+
 /* ---- The public functions ------------------------------------------------------------------ */
 
 static rhmm_status prepare(rhmm_network *network, const rhmm_graph *given, int64_t *on_cycle) {
@@ -253,6 +276,7 @@ static rhmm_status prepare(rhmm_network *network, const rhmm_graph *given, int64
         !(list_arcs(network, &graph, positions) && list_columns(network, &graph) &&
           rhmm_lay_out_sums(network, graph.log_start, graph.log_end) &&
           network->kernels->prepare_network(network) &&
+          (network->use != RHMM_FOR_PATHS || list_deciding(network)) &&
           (network->use != RHMM_FOR_BEAMS || prepare_for_beams(network, given))))
         status = RHMM_NO_MEMORY;
     free(positions);
@@ -284,7 +308,7 @@ void rhmm_network_free(rhmm_network *network) {
                       network->first_arc, network->arcs,        network->first_sum,
                       network->sums,      network->sources,     network->slot_arcs,
                       network->groups,    network->log_weights, network->weight_memory,
-                      network->reaches,   network->lowest_by};
+                      network->reaches,   network->lowest_by,   network->deciding};
     for (size_t k = 0; k < sizeof arrays / sizeof *arrays; k++) free(arrays[k]);
     free(network);
 }

@@ -22,6 +22,7 @@ typedef struct {
     int64_t first_slot, first_source; /* a gather has a source per lane, and other slots have one */
     int32_t n_slots[N_SLOT_KINDS];    /* the slots lie in the order of their kinds */
     int32_t scratch_tile;             /* where the result goes, unless this is its tile's last */
+    int32_t n_chain_tiles; /* the emitting tiles in a row, from this one, that are one band */
     bool is_hub, takes_start, is_last;
     bool closes_run; /* a closure with a slot for every lane but the last, as a run of states has */
 } tile_sum;
@@ -70,6 +71,11 @@ struct rhmm_network {
     /* The weights as the kernel has prepared them. plain_weights is NULL if they do not suit. */
     const void *weights, *plain_weights;
     void *weight_memory;
+
+    /* Only for paths: the positions whose values decide which arc a best path took, or NULL if they
+     * are so many that whole rows are as good. */
+    int32_t *deciding;
+    int64_t n_deciding;
 
     /* Only for beams. A reach has the lows for a position and all above it, and the highs for it
      * and all below. */

@@ -291,6 +291,17 @@ static bool add_tile(layout *l, int64_t tile) {
     return true;
 }
 
+/* In a chain, each state has one arc into it, from the state before. */
+static void count_chain_tiles(const rhmm_network *network) {
+    int32_t count = 0;
+    for (int64_t tile = network->n_emitting_tiles - 1; tile >= 0; tile--) {
+        tile_sum *sum = network->sums + network->first_sum[tile];
+        const int32_t *n = sum->n_slots;
+        bool is_chain = sum->is_last && n[SLOT_BAND] == 1 && !n[SLOT_GATHER] && !n[SLOT_BROADCAST];
+        sum->n_chain_tiles = count = is_chain ? count + 1 : 0;
+    }
+}
+
 bool rhmm_lay_out_sums(rhmm_network *network, const double *log_start, const double *log_end) {
     layout l = {.network = network, .width = network->kernels->width};
     int64_t n_tiles = network->n_tiles, n_positions = n_tiles * l.width;
@@ -311,6 +322,7 @@ bool rhmm_lay_out_sums(rhmm_network *network, const double *log_start, const dou
         if (!add_tile(&l, tile)) return false;
     }
     network->first_sum[n_tiles] = l.n_sums;
+    if (network->use == RHMM_FOR_PATHS) count_chain_tiles(network);
     return true;
 }
 

@@ -21,6 +21,13 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
+/* For a rare case that would otherwise slow its caller's common one. */
+#ifdef _MSC_VER
+#define NOINLINE static __declspec(noinline)
+#else
+#define NOINLINE static __attribute__((noinline))
+#endif
+
 /* Ask for a cache line that will be needed soon. */
 #if !defined(_MSC_VER)
 #define PREFETCH(address) __builtin_prefetch(address)

@@ -2,10 +2,14 @@
  *
  * Row t holds alpha after t steps, and the silent states that follow before the next. The way back
  * needs each row again. Rows are kept on a stack which, when it is full, is cut down to its last
- * row. The way back works the rows after such a checkpoint out again. */
+ * row. The way back works the rows after such a checkpoint out again.
+ *
+ * A best path is traced back by the values of the network's deciding positions alone. Where those
+ * are few, the rows between checkpoints are partial: they hold only those values. */
 #include "network_sums.h"
 
 #define MAX_KEPT_CELLS ((int64_t)1 << 20) /* since the last checkpoint, or as many as before it */
+#define MAX_PARTIAL_CELLS ((int64_t)1 << 22) /* likewise: more, since each saves more work */
 #define NEGLIGIBLE_POSTERIOR 0x1p-350
 #define STEPS_BETWEEN_PLAIN_TRIES 16
 
@@ -16,6 +20,7 @@
 typedef struct {
     int64_t t;
     reach alive;
+    bool is_partial;
 } row_label;
 
 #define LABEL_CELLS ((int64_t)((sizeof(row_label) + sizeof(vec) - 1) / sizeof(vec) * WIDTH))
@@ -82,6 +87,25 @@ static void work_out_tiles(const network_pass *pass, span positions, bool starti
     else work_out(WIDE_SUMS, pass, positions, starting, out);
     keep_working(pass->job,
                  8 + tiles_in(positions) * (4 * pass->network->n_slots / pass->network->n_tiles));
+}
+
+/* The whole prediction of best paths, after the first step. A chain's slots are consecutive, so its
+ * tiles need no look at their sums. */
+NOINLINE void predict_along_chains(const network_pass *pass) {
+    const rhmm_network network = *pass->network;
+    const tile_sum *next = network.sums;
+    wide_row row = pass->row;
+    vec *out = pass->prediction.e;
+    for (int64_t v = 0; v < network.n_emitting_tiles;) {
+        int64_t count = next->n_chain_tiles;
+        const vec *weights = (const vec *)network.weights + next->first_slot;
+        const int32_t *sources = network.sources + next->first_source;
+        for (int64_t k = 0; k < count; k++)
+            out[v + k] = v_add(read_slot(SLOT_BAND, row.e, sources + k), weights[k]);
+        if (count) v += count, next += count;
+        else out[v++] = value_of_tile(BEST_PATHS, &network, &next, row, -1, NULL, NULL).e;
+    }
+    keep_working(pass->job, 8 + 4 * network.n_slots);
 }
 
 static void pass_through_silent_states(network_pass *pass, bool starting) {
@@ -204,7 +228,8 @@ static bool observe(network_pass *pass, int64_t step, bool first_step) {
 /* From row t to the next. */
 static bool advance(network_pass *pass, int64_t t) {
     span candidates = following(pass).emitting;
-    work_out_tiles(pass, candidates, t == 0, pass->prediction);
+    if (pass->network->deciding && t > 0) predict_along_chains(pass);
+    else work_out_tiles(pass, candidates, t == 0, pass->prediction);
     if (pass->in_beam) clear_tiles(pass->row, pass->alive.emitting);
     pass->alive.emitting = pass->in_beam ? prune(pass, t, candidates) : candidates;
     if (pass->job->status != RHMM_OK || !observe(pass, step_after(pass, t), t == 0)) return false;
@@ -254,10 +279,10 @@ static int64_t finish(network_pass *pass) {
 
 /* ---- Keeping rows -------------------------------------------------------------------------- */
 
-INLINE int64_t cells_of(const network_pass *pass, reach alive) {
-    return (tiles_in(alive.emitting) + tiles_in(alive.silent)) * (pass->call->path ? 1 : 2) *
-               WIDTH +
-           LABEL_CELLS;
+INLINE int64_t cells_of(const network_pass *pass, row_label label) {
+    if (label.is_partial) return pass->network->n_deciding + LABEL_CELLS;
+    int64_t n_tiles = tiles_in(label.alive.emitting) + tiles_in(label.alive.silent);
+    return n_tiles * (pass->call->path ? 1 : 2) * WIDTH + LABEL_CELLS;
 }
 
 /* Copy the tiles that are alive to the stack or from it: their e, and for sums their m. */
@@ -273,42 +298,54 @@ INLINE void copy_row(const network_pass *pass, bool to_stack, double *cells) {
             }
 }
 
-static bool keep_row(network_pass *pass, int64_t t) {
-    int64_t needed = pass->n_kept + cells_of(pass, pass->alive);
+static bool keep_row(network_pass *pass, int64_t t, bool is_checkpoint) {
+    const rhmm_network *network = pass->network;
+    row_label label = {t, pass->alive, network->deciding && !is_checkpoint};
+    int64_t needed = pass->n_kept + cells_of(pass, label);
     if (needed > pass->capacity) {
         /* The first size is all that most calls need, and the allocator can use it again. */
-        double whole =
-            (double)pass->call->input->n_steps * (double)cells_of(pass, everywhere(pass->network));
-        int64_t capacity = max_int(2 * needed, (int64_t)fmin(whole, 2.0 * MAX_KEPT_CELLS));
+        row_label usual = {t, everywhere(network), network->deciding != NULL};
+        double whole = (double)pass->call->input->n_steps * (double)cells_of(pass, usual);
+        int64_t capacity = needed + max_int(needed, (int64_t)fmin(whole, 2.0 * MAX_KEPT_CELLS));
         double *grown = can_allocate(capacity, 1)
                             ? realloc(pass->kept, (size_t)capacity * sizeof *grown)
                             : NULL;
         if (!grown) return refuse(pass->job, RHMM_NO_MEMORY, t);
         pass->kept = grown, pass->capacity = capacity;
     }
-    copy_row(pass, true, pass->kept + pass->n_kept);
-    memcpy(pass->kept + needed - LABEL_CELLS, &(row_label){t, pass->alive}, sizeof(row_label));
+    double *cells = pass->kept + pass->n_kept;
+    if (!label.is_partial) copy_row(pass, true, cells);
+    else
+        for (int64_t k = 0; k < network->n_deciding; k++)
+            cells[k] = ((const double *)pass->row.e)[network->deciding[k]];
+    memcpy(pass->kept + needed - LABEL_CELLS, &label, sizeof label);
     pass->n_kept = needed;
     return true;
 }
 
-static row_label top_label(const network_pass *pass) {
+INLINE row_label top_label(const network_pass *pass) {
     row_label label;
     memcpy(&label, pass->kept + pass->n_kept - LABEL_CELLS, sizeof label);
     return label;
 }
 
-/* Take the top row off the stack. It stays in place until another is kept. */
-static double *pop_row(network_pass *pass) {
-    pass->n_kept -= cells_of(pass, top_label(pass).alive);
-    return pass->kept + pass->n_kept;
+/* Take the top row off the stack. It stays in place until another is kept. A partial row is spread
+ * over a row of zeros: any finite value will do for the source of a state's only arc. */
+INLINE const double *pop_row(network_pass *pass) {
+    row_label label = top_label(pass);
+    pass->n_kept -= cells_of(pass, label);
+    double *cells = pass->kept + pass->n_kept, *row = (double *)pass->spares[0];
+    if (!label.is_partial) return cells;
+    for (int64_t k = 0; k < pass->network->n_deciding; k++)
+        row[pass->network->deciding[k]] = cells[k];
+    return row;
 }
 
 static void restore_top_row(network_pass *pass) {
     clear_tiles(pass->row, pass->alive.emitting);
     clear_tiles(pass->row, pass->alive.silent);
     pass->alive = top_label(pass).alive;
-    copy_row(pass, false, pass->kept + pass->n_kept - cells_of(pass, pass->alive));
+    copy_row(pass, false, pass->kept + pass->n_kept - cells_of(pass, top_label(pass)));
 }
 
 /* Make sure that row t is on top of the stack. */
@@ -316,20 +353,21 @@ static bool bring_back(network_pass *pass, int64_t t) {
     int64_t checkpoint = top_label(pass).t;
     if (checkpoint < t) restore_top_row(pass);
     for (int64_t k = checkpoint; k < t; k++)
-        if (!advance(pass, k) || !keep_row(pass, k + 1)) return false;
+        if (!advance(pass, k) || !keep_row(pass, k + 1, false)) return false;
     return keep_working(pass->job, 16 + 16 * tiles_in(pass->alive.emitting));
 }
 
 /* Returns the position of the best end, or -1. */
 static int64_t go_out(network_pass *pass, bool keeping) {
     int64_t n_steps = pass->call->input->n_steps, next_try = 1;
+    int64_t max_cells = pass->network->deciding ? MAX_PARTIAL_CELLS : MAX_KEPT_CELLS;
     pass_through_silent_states(pass, true);
     for (int64_t t = 0; t < n_steps; t++) {
         if (keeping) {
-            bool full = pass->n_kept - pass->n_in_checkpoints >
-                        max_int(MAX_KEPT_CELLS, pass->n_in_checkpoints);
+            bool full =
+                pass->n_kept - pass->n_in_checkpoints > max_int(max_cells, pass->n_in_checkpoints);
             if (full) pass->n_kept = pass->n_in_checkpoints;
-            if (!keep_row(pass, t)) return -1;
+            if (!keep_row(pass, t, full || t == 0)) return -1;
             if (full || t == 0) pass->n_in_checkpoints = pass->n_kept;
         } else if (t == next_try && pass->network->plain_weights) {
             t = KERNEL(plain_network_steps)(pass->job, pass->call, t, pass->row.m, pass->row.e,

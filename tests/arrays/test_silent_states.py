@@ -288,3 +288,50 @@ def test_bad_scores_are_refused_by_place(isa, rng, bad):
     for method in network.score, network.viterbi, network.expect:
         with pytest.raises(ValueError, match=rf"scores\[3, {column}\] is"):
             method(scores)
+
+
+def graph_of_chains(rng, n_chains, max_length, n_silent, density=0.6):
+    """Chains whose ends lead to others' starts. Whole weights make many paths tie."""
+    lengths = rng.integers(max_length // 2, max_length, n_chains)
+    last, n = lengths.cumsum() - 1, lengths.sum()
+    inner, silent = np.setdiff1d(np.arange(n), last), n + np.arange(n_silent)
+    ends, starts = np.r_[last, silent], np.r_[last - lengths + 1, silent]
+    joins = np.array([(i, j) for i in ends for j in starts if i < j or j < n])
+    arcs = np.vstack([np.c_[inner, inner + 1], joins[rng.random(len(joins)) < density]])
+    return {
+        "log_startprob": -1.0 * rng.integers(3, size=n + n_silent),
+        "sources": arcs[:, 0],
+        "targets": arcs[:, 1],
+        "log_weights": -1.0 * rng.integers(2, size=len(arcs)),
+        "log_endprob": -1.0 * rng.integers(3, size=n + n_silent),
+        "columns": rng.integers(3, size=n + n_silent),
+        "silent": silent,
+    }
+
+
+@pytest.mark.parametrize("n_steps", [1, 2, 9, 30])
+def test_a_best_path_along_chains_is_the_best_of_every_walk(isa, rng, n_steps):
+    graph, scores = graph_of_chains(rng, 2, 30, 1), rng.normal(size=(n_steps, 3))
+    graph["log_weights"] += rng.random(len(graph["sources"]))
+    graph["log_startprob"] += rng.random(len(graph["columns"]))
+    best, _, _, path, _ = max(every_walk(graph, scores), key=lambda walk: walk[0])
+    found = Network(**graph).viterbi(scores)
+    assert found.log_probability == pytest.approx(best, abs=1e-12)
+    assert graph["columns"][found.path].tolist() == graph["columns"][path].tolist()
+
+
+@pytest.mark.parametrize(
+    ("n_chains", "max_length", "n_silent", "density", "n_steps"),
+    [(5, 60, 0, 0.6, 300), (30, 40, 3, 0.6, 300), (48, 8, 0, 0.1, 100_000)],  # with checkpoints
+)
+def test_chains_break_ties_as_other_graphs_do(
+    isa, rng, n_chains, max_length, n_silent, density, n_steps
+):
+    graph = graph_of_chains(rng, n_chains, max_length, n_silent, density)
+    scores = -1.0 * rng.integers(2, size=(n_steps, 3))
+    # With a worse twin beside each arc, no state has only one arc into it.
+    twins = {key: np.tile(graph[key], 2) for key in ("sources", "targets")}
+    twins["log_weights"] = np.r_[graph["log_weights"], graph["log_weights"] - 1]
+    found, wanted = (Network(**each).viterbi(scores) for each in (graph, graph | twins))
+    for mine, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(mine, theirs)

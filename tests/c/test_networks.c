@@ -114,6 +114,36 @@ static void a_beam_drops_the_path_that_is_behind_at_the_end(void) {
     rhmm_network_free(network);
 }
 
+/* Two chains of one length, each with its own column. The end of either leads to both starts. */
+static void a_path_along_chains_takes_the_better_one_each_time(void) {
+    enum { CHAIN = 27, N = 2 * CHAIN, N_ARCS = N + 2, N_STEPS = 9 * CHAIN };
+    int64_t *sources = integers(N_ARCS), *targets = integers(N_ARCS), *columns = integers(N);
+    double *log_start = filled(N, -INFINITY), *scores = uniforms(2 * N_STEPS, -1, 0);
+    for (int64_t j = 0; j < N; j++)
+        sources[j] = j, targets[j] = (j + 1) % N, columns[j] = j / CHAIN;
+    for (int64_t k = 0; k < 2; k++) {
+        sources[N + k] = (k + 1) * CHAIN - 1, targets[N + k] = k * CHAIN;
+        log_start[k * CHAIN] = 0;
+    }
+    rhmm_arcs arcs = {N_ARCS, sources, targets, filled(N_ARCS, 0)};
+    rhmm_graph graph = {N, log_start, filled(N, 0), arcs, columns, NULL};
+    rhmm_network_input input = {N_STEPS, 2, scores, INFINITY, NULL, NULL};
+    rhmm_network_path path = {.states = integers(N_STEPS)};
+    rhmm_network *network;
+    double total, wanted = 0;
+    CHECK_OK(rhmm_network_new(&graph, RHMM_FOR_PATHS, &network, NULL));
+    CHECK_OK(rhmm_network_viterbi(network, &input, &path, &total, NULL));
+    rhmm_network_free(network);
+    for (int64_t first = 0; first < N_STEPS; first += CHAIN) {
+        double sums[2] = {0, 0};
+        for (int64_t k = 0; k < 2 * CHAIN; k++) sums[k % 2] += scores[2 * first + k];
+        int better = sums[1] > sums[0];
+        wanted += sums[better];
+        for (int64_t k = 0; k < CHAIN; k++) CHECK(path.states[first + k] == better * CHAIN + k);
+    }
+    CHECK_CLOSE(total, wanted, 1e-12);
+}
+
 static void first_steps_are_the_shortest_walks_from_the_start(void) {
     const int64_t sources[] = {0, 0, 1, 2}, targets[] = {1, 3, 2, 0};
     const double start[] = {0, -INFINITY, -INFINITY, -INFINITY}, weights[] = {0, -INFINITY, 0, 0};
@@ -159,6 +189,7 @@ static void bad_arcs_are_refused(void) {
 void run_tests(void) {
     RUN(arcs_give_the_answers_of_their_matrix);
     RUN(a_beam_drops_the_path_that_is_behind_at_the_end);
+    RUN(a_path_along_chains_takes_the_better_one_each_time);
     RUN(first_steps_are_the_shortest_walks_from_the_start);
     RUN(a_cycle_of_silent_states_is_refused);
     RUN(bad_arcs_are_refused);
