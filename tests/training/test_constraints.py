@@ -410,3 +410,10 @@ def test_too_many_constrained_values_are_refused_before_the_search(monkeypatch, 
     monkeypatch.setattr("rapidhmm.training.fit.choose_starts", None)
     with pytest.raises(ValueError, match="bear on 3000 values of Gaussian"):
         hmm.GaussianHMM(4, tied={"means_": True}).fit(rng.normal(size=(20, 600)))
+
+
+def test_a_frame_is_not_read_by_position():
+    pd = pytest.importorskip("pandas")
+    model = hmm.GaussianHMM(2, fixed={"means_": pd.DataFrame({"b": [10, nan], "a": [nan, nan]})})
+    with pytest.raises(ValueError, match="labels would be ignored"):
+        model.fit(pd.DataFrame({"a": [1.0, 2, 3, 4], "b": [9.0, 8, 7, 5]}))

@@ -222,6 +222,11 @@ def _by_name(setting: str, given: Any, specs: Mapping[str, Spec]) -> dict[str, A
             raise ValueError(
                 f"{setting} has the key {key!r}, but each must be another of {', '.join(known)}."
             )
+        if any(isinstance(label, str) for label in getattr(value, "columns", ())):
+            raise ValueError(
+                f"{setting}[{key!r}] is a frame, whose labels would be ignored. Put its columns in "
+                "the model's order, and pass its to_numpy()."
+            )
         found[name] = value
     return found
 
