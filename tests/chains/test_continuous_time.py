@@ -182,9 +182,21 @@ def test_no_sequence_begins_in_an_exact_state_that_states_does_not_mark():
     assert model.fit(X, states=states).startprob_[2] == 0
     living = model.means_[:2, 0].argsort()
     assert_allclose(model.generator_[living, 2] * 365, Q[:2, 2], atol=0.1)
+    for method in model.aic, model.bic, model.summary, model.parameter_covariance:
+        with pytest.raises(ValueError, match="marked entries"):
+            method(X)
+    assert "AIC" in str(model.summary(X, states=states))
     model.startprob_ = [0.4, 0.4, 0.2]
     with pytest.raises(ValueError, match="give it 0 in startprob_"):
         model.fit(X, states=states)
+
+
+def test_a_gap_may_be_numpys_years_or_months_but_not_a_date():
+    model = driven(time_unit="years")
+    for gap in np.timedelta64(2, "Y"), np.timedelta64(24, "M"):
+        assert_allclose(model.transitions_over(gap), linalg.expm(Q * 2), atol=1e-14)
+    with pytest.raises(ValueError, match="time is a date"):
+        model.transitions_over(np.datetime64("2020-01-01"))
 
 
 def test_transitions_sojourns_and_forecasts():

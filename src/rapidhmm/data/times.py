@@ -55,12 +55,21 @@ def as_times(values: Any, seconds: float | None) -> Any:
     if frames.is_frame(values):
         return frames.with_times_in_units(values, None, lambda: _unit(seconds))
     array = np.asarray(values)
+    if array.dtype in ("m8[Y]", "m8[M]"):  # NumPy will not divide these by a second
+        return array.astype("m8[M]") / np.timedelta64(1, "M") * SECONDS["months"] / _unit(seconds)
     if array.dtype.kind in "mM":
         spans = array - np.datetime64(0, "s") if array.dtype.kind == "M" else array
         return spans / np.timedelta64(1, "s") / _unit(seconds)
     if array.dtype != object or not any(issubclass(t, _TYPES) for t in set(map(type, array.flat))):
         return values
     return np.vectorize(lambda value: _as_time(value, seconds), [object])(array)
+
+
+def as_gaps(values: Any, seconds: float | None) -> Any:
+    """`as_times`, for lengths of time."""
+    if any(isinstance(v, datetime.date | np.datetime64) for v in np.ravel(np.asarray(values))[:1]):
+        raise ValueError("time is a date, but must be a length of time. Subtract the date before.")
+    return as_times(values, seconds)
 
 
 def with_times_as_numbers(block: Block, seconds: float | None) -> Block:

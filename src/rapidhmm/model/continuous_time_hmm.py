@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rapidhmm._types import ArrayLike, BoolArray, ByParameter, Data, FloatArray, Seed
+from rapidhmm._types import ArrayLike, BoolArray, ByParameter, Data, FloatArray, Lengths, Seed
 from rapidhmm.chains.topology import read_topology
 from rapidhmm.checks import as_floats, check_choice, check_count, require
 from rapidhmm.data.columns import Columns
@@ -148,13 +148,13 @@ class ContinuousTimeHMM(HMM):
         ndarray of shape (states, states), or (rows, states, states)
             The second if there are several times, or several rows of covariates.
         """
-        from rapidhmm.data.times import as_times
+        from rapidhmm.data.times import as_gaps
         from rapidhmm.explain.ahead import conditions_at
 
         chain = self._timing().markov("transitions_over").predictive()
         own = chain.transitions
         assert own.dates is not None
-        gaps = as_floats("time", as_times(time, own.dates.seconds))
+        gaps = as_floats("time", as_gaps(time, own.dates.seconds))
         require("time", gaps, (gaps >= 0) & (gaps < 1e100), "from 0 to 1e100")
         design = own.values().get("covariate_centres", np.empty(0))[None]
         if covariates is not None:
@@ -202,7 +202,22 @@ class ContinuousTimeHMM(HMM):
     ) -> list[Warning]:
         if (exact := self._exact_states()) and fitted[1]:
             _require_shown_entries(fitted[0], data, exact)
-        return super()._conclude(plan, data, fitted, monitor)
+        found = super()._conclude(plan, data, fitted, monitor)
+        if self._report and data.states is not None:
+            steps = np.flatnonzero(np.isin(data.states, exact))
+            sequences = data.starts.searchsorted(steps, "right") - 1
+            if len(steps):
+                entries = fitted[0].observed(data.take(steps, np.ones_like(steps), sequences))
+                self._report.needs_states = not fitted[0].family.is_observed(entries).all()
+        return found
+
+    def _log_likelihood_for_criteria(self, X: Data, lengths: Lengths) -> float:
+        if self._report and self._report.needs_states:
+            raise ValueError(
+                "The fit's states marked entries that X does not show. For AIC and BIC with them, "
+                "call summary(X, lengths, states=...)."
+            )
+        return self.score(X, lengths)
 
     def _topology(self) -> tuple[BoolArray, BoolArray]:
         """Self-transitions are always allowed, and a state in ``exact_entry`` is absorbing."""

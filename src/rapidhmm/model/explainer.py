@@ -424,6 +424,8 @@ class Explainer(Trainer):
         parameters, data = self._read(X, lengths)
         if states is not None:
             data.states = read_states(states, data, parameters.n_states, self._state_names())
+        elif self._report and self._report.needs_states:
+            raise ValueError("states is needed, since in the fit it marked entries that X lacks.")
         if sample_weight is not None:
             data.weights = read_weights(sample_weight, data)
         elif self._report and self._report.is_weighted:

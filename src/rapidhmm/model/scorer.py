@@ -211,7 +211,7 @@ class Scorer(Trainer):
         float
             Twice the number of parameters, less twice the log-likelihood. Lower is better.
         """
-        return 2 * self.n_parameters_ - 2 * self.score(X, lengths)
+        return 2 * self.n_parameters_ - 2 * self._log_likelihood_for_criteria(X, lengths)
 
     @shares_docs(Trainer.fit)
     def bic(self, X: Data, lengths: Lengths = None, *, sample_size: float | None = None) -> float:
@@ -236,7 +236,10 @@ class Scorer(Trainer):
         if sample_size is None:
             sample_size = max(count_observed_steps(*Trainer._read(self, X, lengths)), 1)
         penalty = math.log(check_number("sample_size", sample_size, 1)) * self.n_parameters_
-        return penalty - 2 * self.score(X, lengths)
+        return penalty - 2 * self._log_likelihood_for_criteria(X, lengths)
+
+    def _log_likelihood_for_criteria(self, X: Data, lengths: Lengths) -> float:
+        return self.score(X, lengths)
 
     def _per_state(
         self, recursion: Any, parameters: Parameters, data: Block

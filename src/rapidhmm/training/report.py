@@ -28,6 +28,7 @@ class FitReport:
     no_data: dict[str, list[int]] = field(default_factory=dict)
     is_weighted: bool = False
     is_collapsed: bool = False
+    needs_states: bool = False  # they held events that X does not show
     # For counting: the start values, and the parameters that were not estimated.
     given: Mapping[str, AnyArray] = field(default_factory=dict)
     frozen: frozenset[str] = frozenset()
