@@ -57,6 +57,21 @@ def test_the_blank_is_the_commonest_column_that_could_be_one():
         assert speech.align_ctc_text(logits, "aa", vocabulary, 0.02).confidence == 0
 
 
+@pytest.mark.parametrize("name", ["<unk>", "@", "<ctc_blank>"])
+@pytest.mark.parametrize("place", [0, -1])
+def test_a_blank_at_either_end_beats_an_unused_token_with_a_blanks_name(name, place):
+    vocabulary = ["<s>", "-", "|", "A", "B"]
+    vocabulary.insert(place % 6, name)
+    logits = 10.0 * np.eye(6)[[place if s == "_" else vocabulary.index(s) for s in "_A_B_B|A"]]
+    found = speech.align_ctc_text(logits, "abb a", vocabulary, 0.02)
+    assert (frames(found.words), found.confidence) == ([("abb", 1, 6), ("a", 7, 8)], 0)
+
+
+def test_the_first_column_is_the_blank_if_none_has_a_blanks_name():
+    vocabulary = ["0", "A", "'"]
+    assert speech.align_ctc_text(scores("_A_A", vocabulary), "aa", vocabulary, 0.02).confidence == 0
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

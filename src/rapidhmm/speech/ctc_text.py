@@ -79,8 +79,8 @@ def align_ctc_text(
     frame_period : float
         The time from one frame to the next, in seconds: 0.02 for wav2vec 2.0.
     blank : int, optional
-        The blank's column. By default it is the commonest of those that could be: the first, any
-        with a name such as ``<pad>`` or ``<blank>``, and one after the vocabulary's last.
+        The blank's column. By default it is the commonest of those that could be: any with a name
+        such as ``<pad>`` or ``<blank>``, and the first and the last unless they are letters.
 
     Returns
     -------
@@ -234,10 +234,13 @@ def _as_columns(vocabulary: Any, n_columns: int) -> dict[str, int]:
 
 
 def _likeliest_blank(rows: AnyArray, columns: dict[str, int]) -> int:
-    last = rows.shape[1] - 1
     named = {column for token, column in columns.items() if token.lower() in _BLANKS}
-    candidates = sorted(named | ({0, last} - set(columns.values()))) or [0]
-    return candidates[int(np.bincount(rows[:, candidates].argmax(axis=1)).argmax())]
+    ends = {0, rows.shape[1] - 1}
+    # A letter or the space must not displace a likelier blank, however common it is.
+    text = {c for t, c in columns.items() if t in _SEPARATORS or (len(t) == 1 and t.isalnum())}
+    candidates = sorted((named | (ends - set(columns.values())) or {0}) | (ends - text))
+    own = rows[:, candidates]
+    return candidates[int((own == own.max(axis=1, keepdims=True)).sum(axis=0).argmax())]
 
 
 def _relative_scores(
