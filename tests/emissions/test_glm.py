@@ -407,3 +407,10 @@ def test_too_many_regressors_are_refused_before_any_fit(monkeypatch):
     X = np.ones((2000, 1001))
     with pytest.raises(ValueError, match="with 1000 regressors, is 20040020"):
         hmm.HMM(5, GLM("poisson", range(1000))).fit(X)
+
+
+def test_a_factor_of_one_level_has_no_slopes_to_summarise():
+    X = np.array([[count, "a"] for count in (1, 2, 3)], object)
+    text = str(hmm.HMM(1, GLM("poisson", [1])).fit(X).summary())
+    assert f"{np.log(2):.4g}" in text
+    assert "coefs_" not in text

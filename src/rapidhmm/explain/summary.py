@@ -230,7 +230,7 @@ def _tables_of(
     """``rows`` says which row of the parameters each state has."""
     for name, value in component.values().items():
         letter, axes, _ = component.specs()[name]
-        if not (letter or axes):  # labels
+        if not (letter or axes) or not np.size(value):  # labels, or a one-level factor's slopes
             continue
         value = np.atleast_1d(value)
         by_state = axes[:1] == ("state",) and len(value) > rows.max()
