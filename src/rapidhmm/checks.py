@@ -14,10 +14,17 @@ from rapidhmm._types import AnyArray, BoolArray, FloatArray, Generator, IntArray
 SUM_TOLERANCE = 1.001e-5
 
 
+def as_array(value: Any) -> AnyArray:
+    """With NaN for masked entries, of which `numpy.asarray` would give the hidden values."""
+    if type(value) is not np.ndarray and hasattr(value, "filled") and np.ma.is_masked(value):
+        return np.where(value.mask, np.nan, value.data)
+    return np.asarray(value)
+
+
 def as_floats(name: str, value: Any) -> FloatArray:
     """A float64 array, which is the argument itself where possible."""
     try:
-        array = np.asarray(value)
+        array = as_array(value)
         if array.dtype.kind in "biufO":
             return array.astype(np.float64, copy=False)
         cause = f"its type is {array.dtype}"

@@ -286,3 +286,16 @@ def test_the_most_states_need_no_matrix():
 def test_bad_or_ambiguous_sparse_transitions_are_refused(given, message):
     with pytest.raises(ValueError, match=message):
         hmm.forward(np.zeros(3), given, np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize("argument", range(3))
+def test_a_masked_score_is_refused_and_not_read_as_the_value_under_it(argument):
+    arguments = [np.ones(2), np.ones((2, 2)), np.ones((3, 2))]
+    arguments[argument].flat[1] = 0
+    with pytest.raises(ValueError, match=r"1\] is nan"):
+        hmm.forward(*map(np.ma.log, arguments))
+
+
+def test_padding_may_be_masked():
+    scores = np.ma.log(np.array([[[0.5], [0.25]], [[0.5], [0]]], np.float32))
+    assert_allclose(hmm.forward([0], [[0]], scores, [2, 1])[0], np.log([0.125, 0.5]), rtol=1e-6)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rapidhmm import _core
 from rapidhmm._types import AnyArray, BoolArray, FloatArray
-from rapidhmm.checks import as_floats, check_shape, require
+from rapidhmm.checks import as_array, as_floats, check_shape, require
 
 VALID_SCORE = f"-inf or a number up to {_core.MAX_SCORE:g}"
 
@@ -14,7 +14,7 @@ VALID_SCORE = f"-inf or a number up to {_core.MAX_SCORE:g}"
 def as_scores(name: str, value: Any) -> AnyArray:
     """An array of floats, which keeps the type and the layout that it has."""
     try:
-        scores = np.asarray(value)
+        scores = as_array(value)
     except (TypeError, ValueError):
         return as_floats(name, value)
     return scores if scores.dtype.kind == "f" else as_floats(name, value)
