@@ -104,3 +104,8 @@ def test_a_model_without_parameters_says_so():
 def test_from_params_names_the_argument_that_is_missing():
     with pytest.raises(ValueError, match=r"^GaussianHMM.from_params needs means= too.$"):
         hmm.GaussianHMM.from_params(startprob=[1], transmat=[[1]], covars=[1])
+
+
+def test_hmmlearns_private_covariances_are_refused_and_not_ignored():
+    with pytest.raises(AttributeError, match="Assign covars_"):
+        hmm.GaussianHMM(2)._covars_ = np.ones((2, 1))

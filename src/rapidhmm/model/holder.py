@@ -288,6 +288,8 @@ class ParameterHolder(Estimator):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._uncalled:
             overrides.refuse(type(self), name, self._uncalled[name])
+        if name == "_covars_" and "covars" in self._specs():
+            raise AttributeError("_covars_ is private to hmmlearn. Assign covars_.")
         self.__dict__["_ready"] = None  # any setting may change what the parameters mean
         is_public = not name.startswith("_") and name != "monitor_" and name not in self._defaults()
         specs = self._specs() if is_public and (name[-1] == "_" or not is_users(type(self))) else {}
