@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # The stages of .ci/platforms that run the Python tests under QEMU and Wine. They take long, so
-# what they install, build and log goes to the folder KEEP, if one is named, and a later run skips
+# what they install and log goes to the folder KEEP, if one is named, and a later run skips
 # the parts of the suite that have passed there.
 
 emulated_version=3.12
@@ -35,14 +35,15 @@ install_python() {
 
 # install_package COMPILER EXTENSION [FLAGS]: and a copy of the checkout, as $place/project.
 install_package() {
-    build_c "$place/c" "${cross[@]}"
+    local library=$work/${place##*/}-c
+    build_c "$library" "${cross[@]}"
     cython src/rapidhmm/_core.pyx -o "$place/_core.c"
     rm -rf "$site/rapidhmm" "$place/project"
     mkdir "$place/project"
     git ls-files -z | xargs -0 cp -P --parents -t "$place/project"
     cp -r "$place/project/src/rapidhmm" "$site"
     quietly "$1" -O0 -shared -fPIC -DNDEBUG -DPy_LIMITED_API=0x030B0000 -Icsrc/include \
-        "$place/_core.c" "$place/c/csrc/librapidhmm.a" "${@:3}" -o "$site/rapidhmm/$2"
+        "$place/_core.c" "$library/csrc/librapidhmm.a" "${@:3}" -o "$site/rapidhmm/$2"
 }
 
 # test_in_parts PYTHON...: a run of pytest for each folder or file in TESTS, or at the top of tests/.
@@ -51,7 +52,7 @@ test_in_parts() {
     cd "$place/project" || return
     mkdir -p "$place/passed" "$place/failed"
     unset PYTHONPYCACHEPREFIX
-    export PYTEST_ADDOPTS="-o faulthandler_timeout=1200 -o faulthandler_exit_on_timeout=true"
+    export PYTEST_ADDOPTS+=" -o faulthandler_timeout=1200 -o faulthandler_exit_on_timeout=true"
     # On Wine, Python needs pipes for its three standard streams.
     : | "$@" -c 'import rapidhmm; rapidhmm.show_config()' 2>&1 | cat
     for part in ${TESTS:-$(find tests -name 'test_*.py' | cut -d/ -f1,2 | sort -u)}; do
@@ -83,7 +84,10 @@ stage_aarch64_python() {
     # shellcheck disable=SC2016
     printf '#!/bin/sh\nexec qemu-aarch64 -0 "$0" "${0%%/*}/python%s" "$@"\n' $emulated_version >"$python"
     chmod +x "$python"
-    test_in_parts "$python"
+    local left_out
+    # QEMU 7 can abort when a child of a process with threads starts its own.
+    left_out=tests/test_production.py::test_a_forked_child_works_on_threads_after_its_parent_has
+    PYTEST_ADDOPTS="--deselect $left_out" test_in_parts "$python"
 }
 
 stage_windows_python() {

@@ -82,7 +82,10 @@ def test_nor_does_the_memory_that_the_kernels_allocate():
 def test_ctrl_c_stops_a_long_call_and_leaves_the_model_usable(method, n_jobs):
     model = models.make("categorical", 600, n_jobs=n_jobs)
     X = np.ones(2_000_000, np.int8)  # a minute's work or more
-    score = model.score(X[:5])
+    score, began = model.score(X[:5]), time.process_time()
+    model.score(X[:1000])
+    # An emulator is far slower. There, a fortieth of the whole job is soon enough.
+    soon = max(1.5, (time.process_time() - began) * len(X) / 1000 / 40)
     threads = set(threading.enumerate())
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
@@ -94,7 +97,7 @@ def test_ctrl_c_stops_a_long_call_and_leaves_the_model_usable(method, n_jobs):
         # Workers must stop too, or they would hold up the interpreter's exit.
         for thread in set(threading.enumerate()) - threads:
             thread.join(2)
-        assert time.process_time() - began < 1.5  # CPU time, which other programs cannot inflate
+        assert time.process_time() - began < soon  # CPU time, which other programs cannot inflate
     finally:
         timer.cancel()
         signal.signal(signal.SIGINT, previous)
