@@ -76,7 +76,8 @@ stage_aarch64_python() {
     local place=${KEEP:-$work}/aarch64-python
     local site=$place/python/lib/python$emulated_version/site-packages
     use_qemu
-    install_python linux-aarch64 aarch64-manylinux_2_28 --extra test
+    # That release of PyTorch comes without CUDA for Arm.
+    install_python linux-aarch64 aarch64-manylinux_2_28 --extra test torch==2.9.1
     install_package aarch64-linux-gnu-gcc _core.abi3.so -lm \
         -I"$place/python/include/python$emulated_version"
     # This script becomes sys.executable, so that the tests can start another Python.
@@ -90,18 +91,29 @@ stage_aarch64_python() {
     PYTEST_ADDOPTS="--deselect $left_out" test_in_parts "$python"
 }
 
+# Functions of Windows that Wine 8 does not have, and that Python or the peers would call.
+avoid_what_wine_lacks() {
+    # For `platform` and `shutil`, which both have another way.
+    echo 'import sys, _winapi; sys.modules["_wmi"] = None; del _winapi.CopyFile2' >"$site/wine.pth"
+    # For PyTorch's OpenMP, which would ask about NUMA.
+    export KMP_AFFINITY=disabled
+    # For polars, as Rust takes its random bytes from here.
+    x86_64-w64-mingw32-gcc -shared -xc - -ladvapi32 -o "$place/python/bcryptprimitives.dll" <<'END'
+unsigned char SystemFunction036(void *bytes, unsigned long size);
+int ProcessPrng(void *bytes, unsigned long long size) { return SystemFunction036(bytes, size); }
+END
+}
+
 stage_windows_python() {
-    local place=${KEEP:-$work}/windows-python
+    # Before 3.13, Dask waits for Windows' coarse clock to repeat a value, which Wine's never does.
+    local place=${KEEP:-$work}/windows-python emulated_version=3.13
     local site=$place/python/Lib/site-packages
     use_wine
-    install_python win-64 x86_64-pc-windows-msvc --extra test
-    # On Wine 8, the compiled part of polars does not load, and Dask's cluster does not start.
-    rm -rf "${site:?}"/{polars,dask,distributed}*
+    install_python win-64 x86_64-pc-windows-msvc --extra test torch==2.13.0
     # NumPy is built with MSVC, whose long double has 64 bits.
     install_package x86_64-w64-mingw32-gcc _core.pyd -static-libgcc -mlong-double-64 \
         -I"$place/python/include" "$place/python/python3.dll"
-    # Wine 8 aborts in the module with which `platform` asks for the version of Windows.
-    echo 'import sys; sys.modules["_wmi"] = None' >"$site/no_wmi.pth"
+    avoid_what_wine_lacks
     export WINEPATH=$place/python/Library/bin
     test_in_parts wine "$place/python/python.exe"
 }
