@@ -46,6 +46,8 @@ install_package() {
         "$place/_core.c" "$library/csrc/librapidhmm.a" "${@:3}" -o "$site/rapidhmm/$2"
 }
 
+leave_out() { PYTEST_ADDOPTS+=" --deselect $1"; }
+
 # test_in_parts PYTHON...: a run of pytest for each folder or file in TESTS, or at the top of tests/.
 test_in_parts() {
     local part log broken=""
@@ -58,12 +60,12 @@ test_in_parts() {
     for part in ${TESTS:-$(find tests -name 'test_*.py' | cut -d/ -f1,2 | sort -u)}; do
         log=${part//\//-}.log
         if [[ -f $place/passed/$log ]]; then
-            echo "$part, in an earlier run: $(tail -n 1 "$place/passed/$log")"
-        # pytest ends with 5 where every file has skipped itself.
+            echo "$part, in an earlier run: $(grep '^==' "$place/passed/$log" | tail -n 1)"
+        # pytest ends with 5 where every file has skipped itself, and so does a crash on Wine.
         elif (: | "$@" -m pytest -v --tb=short "$part" 2>&1 | cat >"$place/failed/$log") ||
-            (($? == 5)); then
+            { (($? == 5)) && grep -qE '^=+ .* in [0-9.]+s' "$place/failed/$log"; }; then
             mv "$place/failed/$log" "$place/passed"
-            echo "$part: $(tail -n 1 "$place/passed/$log")"
+            echo "$part: $(grep '^==' "$place/passed/$log" | tail -n 1)"
         else
             grep -vE ' (PASSED|SKIPPED) ' "$place/failed/$log"
             broken+=" $part"
@@ -85,10 +87,9 @@ stage_aarch64_python() {
     # shellcheck disable=SC2016
     printf '#!/bin/sh\nexec qemu-aarch64 -0 "$0" "${0%%/*}/python%s" "$@"\n' $emulated_version >"$python"
     chmod +x "$python"
-    local left_out
     # QEMU 7 can abort when a child of a process with threads starts its own.
-    left_out=tests/test_production.py::test_a_forked_child_works_on_threads_after_its_parent_has
-    PYTEST_ADDOPTS="--deselect $left_out" test_in_parts "$python"
+    leave_out tests/test_production.py::test_a_forked_child_works_on_threads_after_its_parent_has
+    test_in_parts "$python"
 }
 
 # Functions of Windows that Wine 8 does not have, and that Python or the peers would call.
@@ -115,5 +116,7 @@ stage_windows_python() {
         -I"$place/python/include" "$place/python/python3.dll"
     avoid_what_wine_lacks
     export WINEPATH=$place/python/Library/bin
+    # On Wine, PyTorch crashes on any exception in a backward pass, with or without rapidhmm.
+    leave_out tests/torch/test_torch_chains.py::test_a_second_derivative_is_refused
     test_in_parts wine "$place/python/python.exe"
 }
