@@ -180,7 +180,8 @@ def _refuse_numbers_left_as_text(column: Block, levels: tuple[Any, ...], name: s
     n_numerals = sum(bool(_NUMERAL.fullmatch(str(level))) for level in levels)
     if n_numerals < max(_MIN_NUMERALS, len(levels) / 2):
         return
-    strays = {level for level in levels if not _is_number(level)}
+    if not (strays := {level for level in levels if not _is_number(level)}):
+        return
     column.require(
         np.array([[cell not in strays] for cell in column.values[:, 0].tolist()]),
         "a number, since its column looks like numbers that were read as text. Convert the column, "

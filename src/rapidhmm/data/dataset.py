@@ -34,3 +34,8 @@ class Dataset(Protocol):
 
     def checksums(self) -> list[int]:
         """One for each block, which tell whether the data has changed."""
+
+
+def greatest_weight(data: Dataset) -> float:
+    """Of any sequence: the unit in which counts and gains are judged."""
+    return 1.0 if data.weights is None else float(data.weights.max())

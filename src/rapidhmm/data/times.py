@@ -55,7 +55,7 @@ def as_times(values: Any, seconds: float | None) -> Any:
     if frames.is_frame(values):
         return frames.with_times_in_units(values, None, lambda: _unit(seconds))
     array = np.asarray(values)
-    if array.dtype in ("m8[Y]", "m8[M]"):  # NumPy will not divide these by a second
+    if array.dtype.kind == "m" and array.dtype in ("m8[Y]", "m8[M]"):  # not divisible by a second
         return array.astype("m8[M]") / np.timedelta64(1, "M") * SECONDS["months"] / _unit(seconds)
     if array.dtype.kind in "mM":
         spans = array - np.datetime64(0, "s") if array.dtype.kind == "M" else array

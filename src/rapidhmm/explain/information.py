@@ -26,6 +26,7 @@ from rapidhmm.components.expectation import (
 )
 from rapidhmm.components.sums import Term
 from rapidhmm.data.block import Block
+from rapidhmm.data.dataset import greatest_weight
 from rapidhmm.engine.threads import map_in_order
 from rapidhmm.explain.directions import (
     BOUNDARY,
@@ -189,7 +190,7 @@ class Information:
         status = np.array([own.status for own in directions], _STATUS)
         status[self._regular] = _verdicts(observed.diagonal(), gradient, lengths)
         # Even known states would leave a standard error of many lengths: the data is separated.
-        weight = 1.0 if self._data.weights is None else min(float(self._data.weights.max()), 1)
+        weight = min(1.0, greatest_weight(self._data))
         status[self._regular[lengths * _DOUBT < weight**0.5]] = BOUNDARY
         inside = status[self._regular] == ESTIMATED
         axes = everything[:, self._regular[inside]] * scale[inside]

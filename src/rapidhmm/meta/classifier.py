@@ -178,7 +178,8 @@ class SequenceClassifier(ModelPerGroup):
     def _priors(self, totals: FloatArray, classes: list[Any]) -> FloatArray:
         priors: Any = self.priors
         if (keys := frames.keys_of(priors)) and set(keys) == set(classes):
-            priors = [dict(priors.items())[label] for label in classes]
+            by_label = dict(priors.items())
+            priors = [by_label[label] for label in classes]
         if not isinstance(priors, str):
             return checked_shares("priors", priors, len(totals), "class")
         if check_choice("priors", self.priors, ("frequency", "uniform")) == "uniform":

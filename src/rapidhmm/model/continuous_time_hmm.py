@@ -200,15 +200,11 @@ class ContinuousTimeHMM(HMM):
     def _conclude(
         self, plan: Plan, data: Dataset, fitted: Fitted, monitor: ConvergenceMonitor
     ) -> list[Warning]:
-        if (exact := self._exact_states()) and fitted[1]:
-            _require_shown_entries(fitted[0], data, exact)
+        if (exact := self._exact_states()) and fitted.totals:
+            _require_shown_entries(fitted.model, data, exact)
         found = super()._conclude(plan, data, fitted, monitor)
-        if self._report and data.states is not None:
-            steps = np.flatnonzero(np.isin(data.states, exact))
-            sequences = data.starts.searchsorted(steps, "right") - 1
-            if len(steps):
-                entries = fitted[0].observed(data.take(steps, np.ones_like(steps), sequences))
-                self._report.needs_states = not fitted[0].family.is_observed(entries).all()
+        if exact and self._report:
+            self._report.needs_states = _has_unobserved_entries(fitted.model, data, exact)
         return found
 
     def _log_likelihood_for_criteria(self, X: Data, lengths: Lengths) -> float:
@@ -240,6 +236,15 @@ class ContinuousTimeHMM(HMM):
             given, time=self.time, time_unit=self.time_unit, exact_entry=self._exact_states()
         )
         return super()._components() | {"transitions": transitions}
+
+
+def _has_unobserved_entries(fitted: Parameters, data: Dataset, exact: tuple[int, ...]) -> bool:
+    """Whether the known states mark an entry at a step that has no observation."""
+    if data.states is None or not len(steps := np.flatnonzero(np.isin(data.states, exact))):
+        return False
+    sequences = data.starts.searchsorted(steps, "right") - 1
+    entries = fitted.observed(data.take(steps, np.ones_like(steps), sequences))
+    return not fitted.family.is_observed(entries).all()
 
 
 def _require_shown_entries(fitted: Parameters, data: Dataset, exact: tuple[int, ...]) -> None:

@@ -17,7 +17,7 @@ from rapidhmm.components.specs import Spec
 from rapidhmm.data.arguments import read_states, read_weights
 from rapidhmm.data.block import Block
 from rapidhmm.data.columns import as_names
-from rapidhmm.data.dataset import Dataset
+from rapidhmm.data.dataset import Dataset, greatest_weight
 from rapidhmm.data.reading import Expected, match_columns, read_sequences, refuse_slips
 from rapidhmm.data.tables import find_order
 from rapidhmm.docstrings import shares_docs
@@ -471,7 +471,7 @@ class Trainer(ParameterHolder):
 
 def monitor_for(data: Dataset, tol: float | None, n_iter: int, verbose: bool) -> ConvergenceMonitor:
     # Small weights make every gain small.
-    unit = 1.0 if data.weights is None else min(1.0, float(data.weights.max()))
+    unit = min(1.0, greatest_weight(data))
     if is_default := tol is None:
         tol = default_tol(count_steps(data), unit)
     else:

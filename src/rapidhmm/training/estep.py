@@ -15,7 +15,7 @@ from rapidhmm._types import AnyArray, FloatArray
 from rapidhmm.chains.chain import ChainTotals, Outputs
 from rapidhmm.components.sums import Sums, Term
 from rapidhmm.data.block import Block
-from rapidhmm.data.dataset import Dataset
+from rapidhmm.data.dataset import Dataset, greatest_weight
 from rapidhmm.emissions import repeats
 from rapidhmm.engine import parallel, passes, recursions
 from rapidhmm.errors import ImpossibleSequenceError
@@ -207,7 +207,7 @@ class _Smoother:
         if self.sums.keep:
             self.chain_totals.terms, self.chain_totals.only_terms = [], keep is not None
         # The kernels take weights up to 1.
-        self.unit = 1.0 if data.weights is None else float(data.weights.max())
+        self.unit = greatest_weight(data)
 
     def run(self, entering: passes.Edges | None) -> tuple[Totals, passes.Edges]:
         kernel, data = self.parameters.chain.kernel, self.data

@@ -10,7 +10,7 @@ import numpy as np
 from rapidhmm._types import AnyArray, Generator
 from rapidhmm.checks import as_generator
 from rapidhmm.data.block import Block, is_missing
-from rapidhmm.data.dataset import Dataset
+from rapidhmm.data.dataset import Dataset, greatest_weight
 from rapidhmm.distributions import MIN_PROBABILITY
 from rapidhmm.engine.passes import each_block
 from rapidhmm.parameters import Parameters
@@ -108,7 +108,7 @@ def start_values(plan: Plan, data: Dataset, e_step: EStep, converge: bool = Fals
     batch = _first_batch(plan, template, data, e_step, None)
     if not (converge and template.search and plan.n_init > 1):
         return batch[0]
-    tol = default_tol(count_steps(data), 1 if data.weights is None else min(data.weights.max(), 1))
+    tol = default_tol(count_steps(data), min(1.0, greatest_weight(data)))
     runs = Runs(batch, can_accelerate(template.model, e_step))
     runs.until(lambda runs: has_converged(runs.history, tol, is_patient=True), plan.n_iter)
     return runs.record.previous.opened(frozenset(plan.given))[0]

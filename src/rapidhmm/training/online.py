@@ -17,6 +17,7 @@ from rapidhmm.chains.chain import Chain, ChainTotals, Outputs
 from rapidhmm.chains.homogeneous import HomogeneousChain
 from rapidhmm.checks import check_number
 from rapidhmm.data.block import Block
+from rapidhmm.data.dataset import greatest_weight
 from rapidhmm.distributions import MIN_PROBABILITY
 from rapidhmm.emissions.base import Emissions
 from rapidhmm.engine import passes
@@ -91,7 +92,7 @@ def learn_from_batch(
 
 def unsound_parts(fitted: Parameters, seen: OnlineState, data: Block) -> list[str]:
     """What a fit would warn of in the running statistics, once they stand for enough steps."""
-    unit = report.step_unit(data)
+    unit = greatest_weight(data)
     if seen.totals is None or seen.n_steps < _STEPS_TO_START * fitted.n_states * unit:
         return []
     counts = seen.totals.chain.counts

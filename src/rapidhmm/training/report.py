@@ -12,7 +12,7 @@ import numpy as np
 from rapidhmm._types import AnyArray, IntArray
 from rapidhmm.chains.chain import ChainTotals
 from rapidhmm.data.block import Block
-from rapidhmm.data.dataset import Dataset
+from rapidhmm.data.dataset import Dataset, greatest_weight
 from rapidhmm.emissions.base import Emissions
 from rapidhmm.emissions.floor import MIN_COUNT
 from rapidhmm.engine.passes import each_block
@@ -68,11 +68,6 @@ class FitReport:
         return report
 
 
-def step_unit(data: Dataset) -> float:
-    """The weight against which an expected count is judged."""
-    return 1.0 if data.weights is None else float(data.weights.max())
-
-
 def _degeneracies(fitted: Parameters, totals: ChainTotals, data: Dataset) -> list[str]:
     """A sentence for each state that has collapsed, and for covariates that separate outcomes."""
     found, chain, columns = [], fitted.chain, list(data.columns or range(data.n_columns))
@@ -81,7 +76,7 @@ def _degeneracies(fitted: Parameters, totals: ChainTotals, data: Dataset) -> lis
         (chain.start, totals.start, chain.start_columns),
     ):
         own = [columns[c] for c in positions]
-        separated = [] if sums is None else part.separations(sums, own, step_unit(data))
+        separated = [] if sums is None else part.separations(sums, own, greatest_weight(data))
         found += separated or part.degeneracies(own)
     observed = [columns[c] for c in fitted.roles.observed(len(columns))]
     return found + fitted.family.degeneracies(observed)
@@ -100,7 +95,7 @@ def report_on(fitted: Parameters, totals: ChainTotals | None, data: Dataset) -> 
         if not (fitted.constraints and name in fitted.constraints.names)
     }
     counts = totals.counts
-    leaving, least = counts[:-1].sum(axis=1), MIN_COUNT * step_unit(data)
+    leaving, least = counts[:-1].sum(axis=1), MIN_COUNT * greatest_weight(data)
     if leaving.min() >= least or chain.empties_states:
         return report
     has_prior, allowed = chain.transitions.log_prior() != 0, chain.transitions.allowed

@@ -29,7 +29,7 @@ from rapidhmm.speech.htk.lines import (
     line_error,
     looks_numeric,
     octal,
-    read_text,
+    read_unstripped_lines,
     shown,
     unquoted,
     write_lines,
@@ -101,9 +101,7 @@ def read_dictionary(
     """
     if format is not None:
         check_choice("format", format, ("htk", "plain"))
-    lines = [
-        pair for pair in enumerate(read_text(path, encoding).split("\n"), 1) if pair[1].strip()
-    ]
+    lines = read_unstripped_lines(path, encoding)
     n_notes = next((n for n, (_, line) in enumerate(lines) if line.split()[0] != "#"), 0)
     lines = [pair for pair in lines[n_notes:] if not pair[1].lstrip().startswith(";;;")]
     if format != "htk" and is_quoted_table(lines):

@@ -82,10 +82,15 @@ def as_text(path: Path, content: bytes, encoding: str) -> str:
     return text
 
 
+def read_unstripped_lines(path: Path, encoding: str) -> list[tuple[int, str]]:
+    """Each line that is not blank, after its number."""
+    lines = enumerate(read_text(path, encoding).split("\n"), 1)
+    return [pair for pair in lines if pair[1].strip()]
+
+
 def read_lines(path: Path, encoding: str) -> list[tuple[int, str]]:
-    """Each line that is not blank, after its number, and without white space at its ends."""
-    lines = enumerate(map(str.strip, read_text(path, encoding).split("\n")), 1)
-    return [pair for pair in lines if pair[1]]
+    """`read_unstripped_lines`, without white space at their ends."""
+    return [(number, line.strip()) for number, line in read_unstripped_lines(path, encoding)]
 
 
 def bare_fields(line: str) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rapidhmm import _core
 from rapidhmm._types import BoolArray, FloatArray, IntArray
-from rapidhmm.data.dataset import Dataset
+from rapidhmm.data.dataset import Dataset, greatest_weight
 from rapidhmm.training.batch import Batch
 from rapidhmm.training.online_state import count_steps
 from rapidhmm.training.progress import Progress
@@ -117,5 +117,5 @@ def _penalties(batch: Batch, collapsed_weights: FloatArray) -> FloatArray:
 
 
 def unit_of(data: Dataset) -> float:
-    weight = 1.0 if data.weights is None else float(data.weights.max())
+    weight = greatest_weight(data)
     return weight * max(1, len(data) / _STEPS_PER_UNIT)
