@@ -233,3 +233,11 @@ def test_a_series_that_comes_one_step_at_a_time_is_named(rng):
     model = hmm.GaussianHMM(2, random_state=0).fit(X).partial_fit(X[:1])
     with pytest.warns(hmm.DegenerateFitWarning, match="one step at a time"):
         list(map(model.partial_fit, X[:100]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_impossible_first_batch_is_named_with_its_step():
+    model = hmm.CategoricalHMM(2, random_state=0)
+    model.emissionprob_ = [[0.5, 0.5, 0], [0.9, 0.1, 0]]
+    with pytest.raises(hmm.ImpossibleSequenceError, match="step 2"):
+        model.partial_fit([0, 1, 2, 0] * 20)

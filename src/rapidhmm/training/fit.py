@@ -109,8 +109,12 @@ def start_values(plan: Plan, data: Dataset, e_step: EStep, converge: bool = Fals
     if not (converge and template.search and plan.n_init > 1):
         return batch[0]
     tol = default_tol(count_steps(data), min(1.0, greatest_weight(data)))
-    runs = Runs(batch, can_accelerate(template.model, e_step))
-    runs.until(lambda runs: has_converged(runs.history, tol, is_patient=True), plan.n_iter)
+
+    def is_last(runs: Runs) -> bool:
+        is_impossible = runs.history[-1].item() == -np.inf  # the caller's E-step says why
+        return bool(is_impossible or has_converged(runs.history, tol, is_patient=True))
+
+    runs = Runs(batch, can_accelerate(template.model, e_step)).until(is_last, plan.n_iter)
     return runs.record.previous.opened(frozenset(plan.given))[0]
 
 
